@@ -1,0 +1,103 @@
+"""Puts a bundle together and decides whether INT8 may serve it."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from acclimate.errors import ExportError
+from acclimate.formats.arrays import Array, Pixels
+from acclimate.formats.bundle import Bundle, Header, Precision, model_id
+from acclimate.formats.descriptor import Whitening, describe
+from acclimate_export import calibrate, graphs
+from acclimate_export.load import Model
+from acclimate_export.trace import trace
+from acclimate_export.verify import Check, serve_logits, verify
+
+MIN_REFERENCE = 16
+MAX_REFERENCE = 256
+"""More images than this add time and nothing else."""
+MAX_INT8_COST = 0.01
+_MAX_FLOAT_ERROR = 0.01
+_CALIBRATION_FRAMES = 64
+
+
+@dataclass(frozen=True)
+class Export:
+    bundle: Bundle
+    checks: list[Check]
+    int8_cost: float
+    """The accuracy that INT8 is expected to lose on the reference images, from 0 to 1."""
+
+
+def export_model(model: Model, reference: Pixels, precision: Precision | None = None) -> Export:
+    """Build and check a bundle.
+
+    `reference` holds frames of the home condition, prepared by the model's recipe. Without a
+    `precision`, the bundle serves INT8 unless that costs more than a point of accuracy.
+    """
+    if len(reference) < MIN_REFERENCE:
+        raise ExportError(
+            f"there are {len(reference)} reference images and at least {MIN_REFERENCE} are "
+            f"needed: give about {MAX_REFERENCE} varied images on which the model works well"
+        )
+    module = copy.deepcopy(model.module).float().cpu().eval()
+    traced = trace(module, model.recipe.size)
+    network, recipe, classes = traced.network, model.recipe, len(model.classes)
+    if (outputs := len(traced.weights["weights/head"])) != classes:
+        raise ExportError(f"the model has {outputs} outputs, but there are {classes} class names")
+    whitening = Whitening.fit(np.stack([describe(frame).descriptor for frame in reference]))
+    header = Header(
+        model_id(traced.weights, model.class_ids, recipe),
+        model.name,
+        model.classes,
+        model.class_ids,
+        recipe,
+        network,
+        precision="fp32",
+        activation_scales={},
+        content_shift=(),
+    )
+    tensors = traced.weights | {
+        "descriptor/home": whitening.home,
+        "descriptor/whitening": whitening.matrix,
+        "graph/fp32": _tensor(graphs.float_graph(network, recipe, classes)),
+        "graph/probe": _tensor(graphs.probe_graph(network, recipe, classes)),
+        "check/input": _test_card(recipe.size),
+    }
+    draft = Bundle(header, tensors)
+    sample = np.random.default_rng(0).permutation(reference)[:_CALIBRATION_FRAMES]
+    grids = calibrate.activation_grids(draft, sample)
+    tensors["graph/int8"] = _tensor(graphs.int8_graph(network, recipe, classes, grids))
+    header = replace(
+        header,
+        activation_scales={name: grid.scale for name, grid in grids.items()},
+        content_shift=calibrate.content_shift(draft, sample),
+    )
+    draft = Bundle(header, tensors)
+
+    checks = verify(draft, module, traced.norms, reference)
+    for check in checks:
+        if check.graph != "int8" and not check.error <= _MAX_FLOAT_ERROR:
+            raise ExportError(
+                f"the {check.graph} graph differs from PyTorch by {check.error:.1%} in the "
+                f"{check.state} state, so this network cannot be exported faithfully"
+            )
+    cost = next(c.cost for c in checks if (c.graph, c.state) == ("int8", "source"))
+    precision = precision or ("int8" if cost <= MAX_INT8_COST else "fp32")
+    card = tensors["check/input"][None]
+    tensors[f"check/{precision}"] = serve_logits(draft, draft.source, precision, card)[0]
+    return Export(Bundle(replace(header, precision=precision), tensors), checks, cost)
+
+
+def _tensor(graph: bytes) -> Array:
+    return np.frombuffer(graph, np.uint8)
+
+
+def _test_card(size: int) -> Pixels:
+    """Coloured rings for the self-check, since a bundle holds no photos."""
+    y, x = np.mgrid[:size, :size] / size
+    phase = 60 * ((x - 0.4) ** 2 + (y - 0.55) ** 2)
+    rings = 128 + 90 * np.sin(phase[..., None] * [1, 1.3, 1.7])
+    return np.asarray(rings, np.uint8)

@@ -1,0 +1,1 @@
+"""What crosses between machines, and the arithmetic that both ends must agree on."""

@@ -1,0 +1,125 @@
+"""The bundle: one exported model, with all that a device and a trainer need to know of it."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from acclimate.errors import FormatError
+from acclimate.formats import descriptor
+from acclimate.formats.arrays import Array, Floats
+from acclimate.formats.container import Container, Name, write_atomically
+from acclimate.formats.network import STAGES, Network, Parameters
+from acclimate.formats.preprocess import Recipe
+
+Precision = Literal["int8", "fp32"]
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Header(msgspec.Struct, frozen=True):
+    model_id: Name
+    model_name: str
+    classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
+    class_ids: tuple[str, ...]
+    """A unique key for each class: its WordNet id for ImageNet, otherwise its name."""
+    recipe: Recipe
+    network: Network
+    precision: Precision
+    """The serve graph that devices use."""
+    activation_scales: dict[str, _Positive]
+    """The INT8 step of each layer's output."""
+    content_shift: Annotated[
+        tuple[_Positive, ...], msgspec.Meta(min_length=STAGES, max_length=STAGES)
+    ]
+    """The `statistic_shift` that the content of one home photo causes, on average."""
+
+
+_FILE = Container("bundle", 1, Header, max_bytes=2**30)
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """Tensors are named `weights/`, `graph/`, `descriptor/` and `check/`; see docs/formats.md."""
+
+    header: Header
+    tensors: Mapping[str, Array]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Bundle":
+        try:
+            return cls.decode(_FILE.read(Path(path)))
+        except OSError as error:
+            raise FormatError(
+                f"cannot read the bundle {path}: {error.strerror}. Check the path, or make "
+                "a bundle with `acclimate export`"
+            ) from error
+        except FormatError as error:
+            raise FormatError(
+                f"{path}: {error}. Copy the file again, or make one with `acclimate export`"
+            ) from error
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Bundle":
+        header, tensors = _FILE.unpack(data)
+        network, classes, size = header.network, len(header.classes), header.recipe.size
+        shapes: dict[str, tuple[int, ...]] = {
+            **{f"weights/conv/{conv.name}": conv.shape for conv in network.convs},
+            **{f"weights/{k}": (network.channels,) for k in ("gamma", "beta", "mean", "variance")},
+            "weights/head": (classes, network.features),
+            "weights/head_bias": (classes,),
+            "descriptor/home": (descriptor.SIZE,),
+            "descriptor/whitening": (descriptor.SIZE, descriptor.SIZE),
+            f"check/{header.precision}": (classes,),
+        }
+        for name, shape in shapes.items():
+            _FILE.tensor(tensors, name, "float32", *shape)
+        _FILE.tensor(tensors, "check/input", "uint8", size, size, 3)
+        for graph in ("probe", header.precision):
+            _FILE.tensor(tensors, f"graph/{graph}", "uint8", None)
+        if len(header.class_ids) != classes or any(
+            layer.name not in header.activation_scales for layer in network.layers
+        ):
+            raise FormatError("the bundle's header is incomplete")
+        return cls(header, tensors)
+
+    def encode(self) -> bytes:
+        return _FILE.pack(self.header, self.tensors)
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.encode(), mode=0o644)
+
+    def graph(self, name: Precision | Literal["probe"]) -> bytes:
+        """An ONNX model without weights; `formats.fold` computes them."""
+        return self.tensors[f"graph/{name}"].tobytes()
+
+    def conv_weight(self, name: str, parameters: Parameters) -> Floats:
+        weight: Floats = self.tensors[f"weights/conv/{name}"]
+        return weight + parameters.deltas[name] if name in parameters.deltas else weight
+
+    @cached_property
+    def source(self) -> Parameters:
+        """The parameters as trained."""
+        vectors = (self.tensors[f"weights/{k}"] for k in ("gamma", "beta", "mean", "variance"))
+        gamma, beta, mean, variance = vectors
+        return Parameters(gamma, beta, mean, variance)
+
+    @cached_property
+    def whiten(self) -> descriptor.Whitening:
+        return descriptor.Whitening(
+            self.tensors["descriptor/home"], self.tensors["descriptor/whitening"]
+        )
+
+
+def model_id(weights: Mapping[str, Array], class_ids: tuple[str, ...], recipe: Recipe) -> str:
+    """A hash of weights, classes and preprocessing only, so it survives another export."""
+    digest = hashlib.sha256(msgspec.json.encode([class_ids, recipe]))
+    for name in sorted(weights):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(weights[name]).tobytes())
+    return digest.hexdigest()[:24]

@@ -1,0 +1,75 @@
+"""Turns a bundle and one set of parameters into the weights that its graphs leave open.
+
+BN is folded into the convolutions, so an adapted serve graph is as fast as a frozen one.
+"""
+
+import numpy as np
+
+from acclimate.formats.arrays import Array, Floats
+from acclimate.formats.bundle import Bundle, Precision
+from acclimate.formats.network import EPSILON, INPUT, Parameters
+
+# Seven bits: on x86 without VNNI, sums of two uint8 x int8 products saturate at 16 bits.
+_WEIGHT_LEVELS = 64
+_BIAS_LEVELS = 2**30
+
+
+def serve_weights(bundle: Bundle, parameters: Parameters, precision: Precision) -> dict[str, Array]:
+    gains = parameters.gamma / np.sqrt(parameters.variance + EPSILON)
+    biases = parameters.beta - gains * parameters.mean
+    recipe = bundle.header.recipe
+    weights = _head(bundle, parameters)
+    for conv, span in bundle.header.network.spans():
+        weight, gain, bias = bundle.conv_weight(conv.name, parameters), gains[span], biases[span]
+        if precision == "fp32":
+            weights[f"{conv.name}/weight"] = weight * gain[:, None, None, None]
+            weights[f"{conv.name}/bias"] = bias
+            continue
+        if conv.source == INPUT:
+            # The INT8 stem reads raw pixels, so that a dark frame is not rounded twice.
+            weight = weight / (255 * np.array(recipe.deviation, np.float32))[:, None, None]
+            bias = bias - gain * (weight.sum(axis=(2, 3)) @ (255 * np.array(recipe.mean)))
+        step = 1.0 if conv.source == INPUT else bundle.header.activation_scales[conv.source]
+        for part, array in _quantise(weight, gain, bias / step).items():
+            weights[f"{conv.name}/{part}"] = array
+    return weights
+
+
+def probe_weights(bundle: Bundle, parameters: Parameters) -> dict[str, Array]:
+    convs = bundle.header.network.convs
+    weights = {f"{c.name}/weight": bundle.conv_weight(c.name, parameters) for c in convs}
+    return weights | _head(bundle, parameters)
+
+
+def probe_inputs(frames: Array, prior: Parameters, weight: Floats) -> dict[str, Array]:
+    """Feeds that normalise each channel by `weight` of the batch and the rest of `prior`."""
+    return {
+        "image": frames,
+        "gamma": prior.gamma,
+        "beta": prior.beta,
+        "prior_mean": prior.mean,
+        "prior_variance": prior.variance,
+        "weight": weight.astype(np.float32),
+    }
+
+
+def _head(bundle: Bundle, parameters: Parameters) -> dict[str, Array]:
+    scale = np.float32(parameters.logit_scale)
+    return {
+        "head/weight": bundle.tensors["weights/head"] * scale,
+        "head/bias": bundle.tensors["weights/head_bias"] * scale,
+    }
+
+
+def _quantise(weight: Floats, gain: Floats, bias: Floats) -> dict[str, Array]:
+    rows = weight.reshape(len(weight), -1)
+    peak = np.maximum(rows.max(axis=1), -rows.min(axis=1)) * np.abs(gain)
+    # A dead channel has no weights to speak of, but its bias must still fit in int32.
+    scale = np.maximum(peak / _WEIGHT_LEVELS, np.abs(bias) / _BIAS_LEVELS).clip(min=1e-20)
+    scale = scale.astype(np.float32)
+    levels = rows * (gain / scale)[:, None]
+    return {
+        "weight": np.rint(levels, out=levels).astype(np.int8).reshape(weight.shape),
+        "scale": scale,
+        "bias": np.rint(bias / scale).astype(np.int32),
+    }

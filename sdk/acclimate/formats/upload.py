@@ -1,0 +1,57 @@
+"""The upload: one preprocessed frame as a JPEG, with the descriptors that JPEG would change."""
+
+import io
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from PIL import Image
+
+from acclimate.errors import FormatError, InputError
+from acclimate.formats.arrays import Pixels
+from acclimate.formats.container import Container, Name
+from acclimate.formats.descriptor import Descriptor
+from acclimate.formats.preprocess import decode
+
+MAX_BYTES = 4 * 2**20
+_MAX_SIDE = 1024
+
+
+class Header(msgspec.Struct, frozen=True):
+    model_id: Name
+    frame_descriptor: Descriptor
+    condition_descriptor: Descriptor
+    """The device's mean over many frames. One frame is too noisy to name a condition."""
+
+
+_FILE = Container("upload", 1, Header, MAX_BYTES)
+
+
+@dataclass(frozen=True)
+class Upload:
+    header: Header
+    jpeg: bytes
+
+    @classmethod
+    def of(cls, header: Header, frame: Pixels) -> "Upload":
+        # High quality and full chroma: a profile must learn the sensor's noise, not JPEG's.
+        buffer = io.BytesIO()
+        Image.fromarray(frame).save(buffer, "JPEG", quality=92, subsampling=0, optimize=True)
+        return cls(header, buffer.getvalue())
+
+    def encode(self) -> bytes:
+        return _FILE.pack(self.header, {"jpeg": np.frombuffer(self.jpeg, np.uint8)})
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Upload":
+        header, tensors = _FILE.unpack(data)
+        return cls(header, _FILE.tensor(tensors, "jpeg", "uint8", None).tobytes())
+
+    def frame(self) -> Pixels:
+        try:
+            with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
+                if max(image.size) > _MAX_SIDE:
+                    raise FormatError(f"the upload's image is over {_MAX_SIDE} pixels a side")
+                return decode(image)
+        except (OSError, InputError, Image.DecompressionBombError) as error:
+            raise FormatError("the upload does not hold a readable JPEG image") from error
