@@ -1,0 +1,1 @@
+"""What runs beside the camera: forward passes only, and no PyTorch."""

@@ -1,0 +1,251 @@
+"""The device's loop: route a frame, serve it, and learn from it if there is anything to learn."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from acclimate.device import selection, statistics
+from acclimate.device.backends import Backend, Output
+from acclimate.device.conditions import Bank, Condition
+from acclimate.device.faults import Fault, FaultDetector
+from acclimate.device.jobs import Jobs
+from acclimate.device.models import Loaded, Models, base_parameters
+from acclimate.device.reservoir import CAPACITY, Reservoir
+from acclimate.device.state import StateFolder, decode_conditions, encode_conditions
+from acclimate.device.uplink import Uplink
+from acclimate.formats import upload
+from acclimate.formats.arrays import Floats, Pixels
+from acclimate.formats.bundle import Bundle
+from acclimate.formats.descriptor import RADIUS, describe
+from acclimate.formats.thumbnail import thumbnail
+
+_MAX_RESERVOIRS = 3
+_SAVE_INTERVAL_FRAMES = 256
+_log = logging.getLogger("acclimate")
+
+
+class Served(NamedTuple):
+    output: Output
+    condition: str
+    fault: Fault | None
+
+
+@dataclass
+class _Work:
+    """What the adapter holds for a condition, beyond what is saved."""
+
+    profile: bytes | None = None
+    converged: bool = False
+    selector: selection.Selector = field(default_factory=selection.Selector)
+
+
+class Adapter:
+    """Not thread-safe: jobs only compute, and all state changes between two frames."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        backend: Backend,
+        folder: StateFolder,
+        uplink: Uplink,
+        jobs: Jobs,
+        rng: np.random.Generator,
+    ) -> None:
+        self._bundle, self._backend, self._folder = bundle, backend, folder
+        self._uplink, self._jobs, self._rng = uplink, jobs, rng
+        saved = folder.read("conditions", lambda data: decode_conditions(data, bundle))
+        self.bank = Bank(bundle.whiten, saved or ())
+        self.refits = self.fallbacks = 0
+        self._models = Models(bundle, backend, self.bank, jobs)
+        self._faults = FaultDetector()
+        self._work: dict[Condition, _Work] = {}
+        self._reservoirs: dict[Condition, Reservoir] = {}
+        self._changed, self._frames_since_save = False, _SAVE_INTERVAL_FRAMES
+        for condition in self.bank.conditions if uplink.new_trainer else ():
+            condition.uploads, condition.rejected = 0, []
+        self._watch()
+        uplink.restore()
+        self._follow_fleet()
+
+    def serve(self, frame: Pixels) -> Served:
+        """Classify a prepared frame. The adapter may keep the array."""
+        self._jobs.advance()
+        if self._uplink.fleet is not self._fleet:
+            self._follow_fleet()
+        look = describe(frame)
+        fault = self._faults.check(look)
+        if fault in ("black", "covered"):
+            return Served(self._models.source.model(frame), self._models.source.name, fault)
+        condition = self.bank.route(look.descriptor)
+        if self.bank.revision != self._revision:
+            self._watch()
+            self._follow_fleet()
+        work = self._work.get(condition)
+        loaded = self._models.choose(condition, work.profile if work else None)
+        output = loaded.model(frame)
+        if work and self._faults.usable and self.bank.explains(condition):
+            self._audit(loaded, frame, output)
+            self._learn(condition, loaded, frame, look.descriptor, output)
+        self._frames_since_save += 1
+        if self._changed and self._frames_since_save > _SAVE_INTERVAL_FRAMES:
+            self._save_in_background()
+        return Served(output, loaded.name, fault)
+
+    def close(self) -> None:
+        self._jobs.close()
+        self._uplink.close()
+        if self.bank.conditions:
+            self._folder.write("conditions", self._state())
+
+    def _watch(self) -> None:
+        conditions, self._revision = self.bank.conditions, self.bank.revision
+        for forgotten in self._work.keys() - conditions:
+            self._models.unload(forgotten)
+            self._reservoirs.pop(forgotten, None)
+        self._work = {condition: self._work.get(condition) or _Work() for condition in conditions}
+        self._uplink.watch([condition.descriptor for condition in conditions])
+
+    def _follow_fleet(self) -> None:
+        """Give each condition the profile that the manifest lists for it."""
+        fleet = self._fleet = self._uplink.fleet
+        live = {entry.condition: entry.version for entry in fleet.manifest.entries}
+        for condition, work in self._work.items():
+            match, current = fleet.match(condition.descriptor), condition.profile
+            work.converged = match.converged
+            withdrawn = current is not None and live.get(current[0], 0) < current[1]
+            if withdrawn:
+                self._models.unload(condition)
+            if match.profile in fleet.profiles and match.profile not in condition.rejected:
+                assert match.profile is not None
+                work.profile = fleet.profiles[match.profile]
+                if match.profile != current:
+                    _log.info("Using profile %s version %d", *match.profile)
+                    self._rebase(condition, match.profile, refit=match.offset > RADIUS / 2)
+            elif current is not None and (withdrawn or work.profile is None):
+                self._rebase(condition, None, refit=True)
+
+    def _rebase(
+        self, condition: Condition, profile: tuple[str, int] | None, *, refit: bool
+    ) -> None:
+        condition.profile, condition.statistics = profile, None
+        condition.fitted_on, condition.refitting = 0, refit
+        condition.needs_help |= profile is not None
+        if profile is None:
+            self._work[condition].profile = None
+        if not refit:
+            self._reservoirs.pop(condition, None)
+        self._changed = True
+
+    def _audit(self, loaded: Loaded, frame: Pixels, output: Output) -> None:
+        source, condition = self._models.source.model, loaded.condition
+        if condition is None or loaded.model is source:
+            return
+
+        def judge(frozen: Output) -> None:
+            reason = loaded.guard.audit(output.probabilities, frozen.probabilities)
+            if reason and condition in self._work and loaded.profile == condition.profile:
+                _log.warning("Falling back from %s: %s", loaded.name, reason)
+                self.fallbacks += 1
+                self._models.unload(condition)
+                condition.statistics, self._changed = None, True
+                if condition.profile is not None:
+                    condition.rejected = [*condition.rejected[-7:], condition.profile]
+                    self._rebase(condition, None, refit=True)
+
+        if loaded.guard.wants_audit() and not self._jobs.busy("audit"):
+            self._jobs.submit("audit", "quick", lambda: source(frame), judge)
+
+    def _learn(
+        self,
+        condition: Condition,
+        loaded: Loaded,
+        frame: Pixels,
+        descriptor: Floats,
+        output: Output,
+    ) -> None:
+        work = self._work[condition]
+        uploading = (
+            condition.needs_help
+            and not work.converged
+            and condition.uploads < selection.BUDGET
+            and self._uplink.has_room
+        )
+        if not uploading and not condition.refitting:
+            return
+        small = thumbnail(frame)
+        if condition.refitting:
+            reservoir = self._reservoirs.pop(condition, None) or Reservoir(self._rng)
+            self._reservoirs = dict(list(self._reservoirs.items())[1 - _MAX_RESERVOIRS :])
+            self._reservoirs[condition] = reservoir
+            reservoir.offer(frame, small, int(output.probabilities.argmax()))
+            due = min(count for count in statistics.SCHEDULE if count > condition.fitted_on)
+            if reservoir.accepted >= due and not self._jobs.busy("refit"):
+                self._refit(condition, reservoir)
+        if uploading and not self._jobs.busy("select"):
+            window = work.selector.offer(selection.Candidate(frame, small, descriptor, output))
+            if window:
+                self._select(condition, window, loaded)
+
+    def _refit(self, condition: Condition, reservoir: Reservoir) -> None:
+        (frames, thumbnails), accepted = reservoir.sample(), reservoir.accepted
+        identity, profile = condition.profile, self._work[condition].profile
+
+        def work() -> statistics.Refit:
+            base, depth = base_parameters(self._bundle, profile)
+            probe = self._backend.probe(base, spare_a_core=not self._jobs.replay)
+            return statistics.refit(self._bundle, probe, base, frames, thumbnails, depth)
+
+        def apply(refit: statistics.Refit) -> None:
+            if condition.profile != identity:
+                return
+            _log.info(
+                "Refitted local-%d on %d frames: shift %.2f, diversity %.2f, weights %s",
+                *(condition.number, len(frames), refit.shift, refit.diversity),
+                refit.weights.round(2),
+            )
+            self.refits += 1
+            condition.statistics, self._changed = refit.statistics, True
+            condition.needs_help |= refit.needs_help
+            if refit.statistics is None and identity is None:
+                self._models.unload(condition)
+            if accepted >= CAPACITY and refit.diversity > 0.75:
+                condition.refitting = False
+            if not condition.refitting:
+                self._reservoirs.pop(condition, None)
+
+        # Recorded now, so that a refit that fails is not tried again on every frame.
+        condition.fitted_on, condition.refitting = accepted, accepted < statistics.SCHEDULE[-1]
+        self._jobs.submit("refit", "slow", work, apply)
+
+    def _select(
+        self, condition: Condition, window: list[selection.Candidate], loaded: Loaded
+    ) -> None:
+        selector, model_id = self._work[condition].selector, self._bundle.header.model_id
+        centre, room = tuple(condition.descriptor.tolist()), selection.BUDGET - condition.uploads
+
+        def work() -> list[bytes]:
+            return [
+                upload.Upload.of(
+                    upload.Header(model_id, tuple(chosen.descriptor.tolist()), centre), chosen.frame
+                ).encode()
+                for chosen in selector.choose(window, loaded.model)[:room]
+            ]
+
+        def send(uploads: list[bytes]) -> None:
+            condition.uploads, self._changed = condition.uploads + len(uploads), True
+            for data in uploads:
+                self._uplink.offer(condition.number, data)
+
+        self._jobs.submit("select", "quick", work, send)
+
+    def _state(self) -> bytes:
+        return encode_conditions(self.bank.conditions, self._uplink.unsent())
+
+    def _save_in_background(self) -> None:
+        if not self._jobs.busy("save"):
+            data, self._changed, self._frames_since_save = self._state(), False, 0
+            self._jobs.submit(
+                "save", "slow", lambda: self._folder.write("conditions", data), lambda _: None
+            )

@@ -1,0 +1,143 @@
+"""The bank of conditions that a camera has met, and which of them each frame belongs to."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from acclimate.formats.arrays import Floats
+from acclimate.formats.descriptor import RADIUS, Whitening
+
+HOME = "home"
+MAX_CONDITIONS = 32
+
+# Evidence, in nats, needed to enter a condition. Going home is cheap because the two mistakes
+# are unequal: a profile ruins a clean frame, while the source model is merely what ran before.
+_ENTRY_COST = 10.0
+_HOME_ENTRY_COST = 2.0
+_WINDOWS = (24, 96)  # the short one finds a large change fast, the long one a small change
+_MIN_MEMBERS = 10
+_SETTLED_FRAMES = 96  # after these the centre stays put, so that it cannot creep with a drift
+_MIN_SPREAD = 25.0
+
+
+@dataclass(eq=False)
+class Condition:
+    """One look that the camera has seen, and what the device has learned about it."""
+
+    number: int
+    descriptor: Floats
+    """Raw, as it is stored and sent. `Bank` keeps the whitened copy."""
+    spread: float
+    """The mean squared distance of its frames from its centre."""
+    frames: int
+    statistics: tuple[Floats, Floats] | None = None
+    """The device's own BN means and variances, over the profile or the source model."""
+    fitted_on: int = 0
+    """How many distinct frames the last refit had seen."""
+    refitting: bool = True
+    needs_help: bool = False
+    uploads: int = 0
+    profile: tuple[str, int] | None = None
+    """The fleet's condition id and the version of the profile in use."""
+    rejected: list[tuple[str, int]] = field(default_factory=list)
+
+
+class Bank:
+    def __init__(self, whiten: Whitening, conditions: Iterable[Condition] = ()) -> None:
+        self._whiten = whiten
+        self.home = Condition(0, whiten.home, spread=np.inf, frames=_SETTLED_FRAMES)
+        self.conditions = list(conditions)
+        """All but home, the least recently visited first."""
+        self.revision = 0
+        """Rises when a condition is added, or has found its centre."""
+        self._current = self.home
+        self._recent: deque[tuple[Floats, Floats, Condition]] = deque(maxlen=max(_WINDOWS))
+        self._seen = 0
+        self._index()
+
+    def route(self, descriptor: Floats) -> Condition:
+        """The condition of the next frame, by a Viterbi step: clear cases switch at once."""
+        point = self._whiten(descriptor)
+        self._distances = ((self._centres - point) ** 2).sum(axis=1)
+        costs = np.minimum(self._costs, self._entry_costs) + self._distances / 2
+        row = int(costs.argmin())
+        self._costs = costs - costs[row]
+        condition = self._rows[row]
+        if condition is not self._current and condition is not self.home:
+            self.conditions.remove(condition)
+            self.conditions.append(condition)
+        self._current = condition
+        self._recent.append((point, descriptor, condition))
+        if condition.frames < _SETTLED_FRAMES and self.explains(condition):
+            self._refine(row, descriptor)
+        self._seen += 1
+        if self._seen % 4 == 0:
+            self._look_for_new_condition(_WINDOWS[self._seen % 32 == 0])
+        return condition
+
+    def explains(self, condition: Condition) -> bool:
+        """Whether the last frame is within the scatter of this condition."""
+        return self.distance(condition) < 4 * max(condition.spread, _MIN_SPREAD)
+
+    def distance(self, condition: Condition) -> float:
+        """From the last frame to the condition's centre, squared."""
+        return float(self._distances[self._rows.index(condition)])
+
+    def visits(self, condition: Condition, frames: int = 16) -> int:
+        """How many of the last few frames belonged to the condition."""
+        return sum(entry[2] is condition for entry in list(self._recent)[-frames:])
+
+    def _index(self) -> None:
+        self._rows = [self.home, *self.conditions]
+        self._centres = self._whiten(np.stack([row.descriptor for row in self._rows]))
+        self._entry_costs = np.array([_HOME_ENTRY_COST] + [_ENTRY_COST] * len(self.conditions))
+        self._costs = np.array([0 if row is self._current else np.inf for row in self._rows])
+        point = self._recent[-1][0] if self._recent else 0
+        self._distances = ((self._centres - point) ** 2).sum(axis=1)
+
+    def _refine(self, row: int, descriptor: Floats) -> None:
+        condition = self._rows[row]
+        condition.frames += 1
+        step = (descriptor - condition.descriptor) / condition.frames
+        condition.descriptor = condition.descriptor + step
+        condition.spread += (float(self._distances[row]) - condition.spread) / condition.frames
+        self._centres[row] = self._whiten(condition.descriptor)
+        self.revision += condition.frames % 16 == 0
+
+    def _look_for_new_condition(self, window: int) -> None:
+        recent = list(self._recent)[-window:]
+        points = np.array([point for point, _, _ in recent])
+        members = np.array([condition is self._current for _, _, condition in recent])
+        if not self._is_novel(points[members]):
+            return
+        # The window may straddle the change, or interleave two conditions. Two k-means steps
+        # against the known centres leave only the frames that have the new look.
+        known = ((points[:, None] - self._centres) ** 2).sum(axis=2).min(axis=1)
+        for _ in range(2):
+            members = ((points - points[members].mean(axis=0)) ** 2).sum(axis=1) < known
+            if not self._is_novel(points[members]):
+                return
+        descriptor = np.array([raw for _, raw, _ in recent])[members].mean(axis=0)
+        number = max(row.number for row in self._rows) + 1
+        spread = float(points[members].var(axis=0).sum())
+        self._add(Condition(number, descriptor, spread, int(members.sum())))
+
+    def _is_novel(self, points: Floats) -> bool:
+        """Whether their mean is outside every known condition, by more than sampling explains."""
+        if len(points) < _MIN_MEMBERS:
+            return False
+        nearest = ((self._centres - points.mean(axis=0)) ** 2).sum(axis=1).min()
+        return bool(nearest > RADIUS**2 + 2 * points.var(axis=0).sum() / len(points))
+
+    def _add(self, condition: Condition) -> None:
+        if len(self.conditions) >= MAX_CONDITIONS:
+            # Passing scenes that taught nothing go first, so that they cannot push out night.
+            self.conditions.remove(
+                min(self.conditions, key=lambda c: bool(c.profile or c.statistics or c.uploads))
+            )
+        self.conditions.append(condition)
+        self._current = condition
+        self.revision += 1
+        self._index()
