@@ -1,0 +1,1 @@
+"""The trainer: labels uploads with a teacher, and distils one signed profile per condition."""

@@ -1,0 +1,171 @@
+"""One model's conditions and profiles, and the signed manifest that lists the live ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from acclimate.cloud.database import Database
+from acclimate.errors import InputError
+from acclimate.formats.arrays import Floats
+from acclimate.formats.manifest import Entry, Manifest
+from acclimate.formats.signing import public_key, sign, verify
+
+
+@dataclass(frozen=True)
+class Condition:
+    number: int
+    descriptor: Floats
+    retired: bool
+    """Its frames were merged into another cluster. Its profile stays live."""
+    trained_on: int
+    converged: bool
+    paused: bool
+    """Rolled back by an operator, so nothing more is published for it."""
+    version: int
+    """The live profile's, or 0."""
+
+    @property
+    def id(self) -> str:
+        return condition_id(self.number)
+
+    @property
+    def learning(self) -> bool:
+        return not (self.retired or self.converged or self.paused)
+
+
+def condition_id(number: int) -> str:
+    return f"c{number}"
+
+
+class Catalogue:
+    def __init__(self, database: Database, model_id: str) -> None:
+        self._database, self.model_id = database, model_id
+
+    @classmethod
+    def all(cls, database: Database) -> list["Catalogue"]:
+        """One for each model that has been served from this state."""
+        return [cls(database, model) for (model,) in database.query("SELECT model FROM manifests")]
+
+    def conditions(self) -> list[Condition]:
+        rows = self._database.query(
+            """
+            SELECT number, descriptor, retired, trained_on, converged, paused,
+                (SELECT max(version) FROM profiles
+                 WHERE model = ? AND condition = number AND NOT withdrawn)
+            FROM conditions LEFT JOIN progress ON model = ? AND condition = number ORDER BY number
+            """,
+            *[self.model_id] * 2,
+        )
+        return [
+            Condition(
+                number,
+                np.frombuffer(raw, np.float32),
+                bool(retired),
+                trained_on or 0,
+                bool(converged),
+                bool(paused),
+                version or 0,
+            )
+            for number, raw, retired, trained_on, converged, paused, version in rows
+        ]
+
+    def describe(self, number: int, descriptor: Floats) -> None:
+        """Record a condition, or its newer descriptor."""
+        self._database.query(
+            "INSERT INTO conditions (number, descriptor) VALUES (?, ?) "
+            "ON CONFLICT (number) DO UPDATE SET descriptor = excluded.descriptor",
+            number,
+            descriptor.astype(np.float32).tobytes(),
+        )
+
+    def retire(self, number: int) -> None:
+        self._database.query("UPDATE conditions SET retired = 1 WHERE number = ?", number)
+
+    def record_round(self, number: int, trained_on: int, *, converged: bool) -> None:
+        self._database.query(
+            "INSERT INTO progress (model, condition, trained_on, converged) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (model, condition) DO UPDATE "
+            "SET trained_on = excluded.trained_on, converged = excluded.converged",
+            *(self.model_id, number, trained_on, converged),
+        )
+
+    def next_version(self, number: int) -> int:
+        """Withdrawn versions count, so that a number never names two profiles."""
+        sql = "SELECT count(*) FROM profiles WHERE model = ? AND condition = ?"
+        return int(self._database.query(sql, self.model_id, number)[0][0]) + 1
+
+    def add_profile(
+        self, number: int, version: int, data: bytes, frames: int, agreements: tuple[float, float]
+    ) -> None:
+        """`agreements` are with the teacher on held-out frames, before and after."""
+        self._database.query(
+            "INSERT INTO profiles VALUES (?, ?, ?, 0, ?, ?, ?, ?)",
+            *(self.model_id, number, version, frames, *agreements),
+            sign(data, self._database.signing_key),
+        )
+
+    def signed_profile(self, condition: str, version: int) -> bytes | None:
+        rows = self._database.query(
+            "SELECT signed FROM profiles "
+            "WHERE model = ? AND 'c' || condition = ? AND version = ? AND NOT withdrawn",
+            *(self.model_id, condition, version),
+        )
+        return rows[0][0] if rows else None
+
+    def live_profile(self, condition: Condition) -> bytes | None:
+        signed = self.signed_profile(condition.id, condition.version)
+        return signed and verify(signed, public_key(self._database.signing_key))
+
+    def signed_manifest(self, after: int) -> bytes | None:
+        sql = "SELECT signed FROM manifests WHERE model = ? AND sequence > ?"
+        return next((row[0] for row in self._database.query(sql, self.model_id, after)), None)
+
+    def publish(self) -> None:
+        """Sign a new manifest of what is stored now."""
+        database = self._database
+        with database.transaction():
+            entries = tuple(
+                Entry(c.id, tuple(c.descriptor.tolist()), c.version, converged=not c.learning)
+                for c in self.conditions()
+                if c.version or ((c.converged or c.paused) and not c.retired)
+            )
+            rows = database.query("SELECT sequence FROM manifests WHERE model = ?", self.model_id)
+            manifest = Manifest(self.model_id, rows[0][0] + 1 if rows else 1, entries)
+            signed = sign(manifest.encode(), database.signing_key)
+            sql = "INSERT OR REPLACE INTO manifests VALUES (?, ?, ?)"
+            database.query(sql, self.model_id, manifest.sequence, signed)
+
+
+def roll_back(database: Database, condition: str | None) -> tuple[Condition, int]:
+    """Withdraw a condition's live profile, or the newest of all, and pause its training.
+
+    Returns the condition as it now stands, and the version that was withdrawn.
+    """
+    with database.transaction():
+        rows = database.query(
+            "SELECT model, condition, version FROM profiles WHERE NOT withdrawn "
+            "AND (? IS NULL OR 'c' || condition = ?) ORDER BY rowid DESC LIMIT 1",
+            *[condition] * 2,
+        )
+        if not rows:
+            raise InputError(
+                f"{condition or 'the fleet'} has no live profile: see `acclimate fleet list`"
+            )
+        model, number, version = rows[0]
+        where = "WHERE model = ? AND condition = ?"
+        database.query(f"UPDATE profiles SET withdrawn = 1 {where} AND version = ?", *rows[0])
+        database.query(f"UPDATE progress SET paused = 1 {where}", model, number)
+        catalogue = Catalogue(database, model)
+        catalogue.publish()
+        return next(c for c in catalogue.conditions() if c.number == number), version
+
+
+def resume(database: Database, condition: str) -> None:
+    """Let a condition that was rolled back, or has converged, train again on its frames."""
+    with database.transaction():
+        where = "WHERE 'c' || condition = ?"
+        if not database.query(f"SELECT 1 FROM progress {where}", condition):
+            raise InputError(f"{condition} has never been trained: see `acclimate fleet list`")
+        database.query(f"DELETE FROM progress {where}", condition)
+        for catalogue in Catalogue.all(database):
+            catalogue.publish()

@@ -1,0 +1,107 @@
+"""Distils the teacher's answers on one condition's frames into the student's early layers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from acclimate.cloud.student import Student
+from acclimate.formats.arrays import Floats, Pixels
+from acclimate.formats.bundle import Bundle
+from acclimate.formats.network import STAGES, Parameters
+
+TEACHER_TEMPERATURE = 0.5
+_STATISTICS_FRAMES = 96
+
+
+@dataclass(frozen=True)
+class Settings:
+    batch: int = 16
+    frames_shown: int = 1100
+    """The length of a round, unless that would take more than `max_epochs`."""
+    max_epochs: int = 4
+    affine_rate: float = 3e-3
+    convolution_rate: float = 5e-5
+    """For stages 1 and 2. With 0, a profile holds BN terms only."""
+    crop: float = 5 / 7
+    """The side of a training crop, as a share of the frame's: half the pixels, half the time."""
+
+
+def diversity(labels: Floats, classes: int) -> float:
+    """0 if the frames show one class, 1 if they show most classes or several dozen."""
+    counts = np.bincount(labels.astype(int))
+    effective = counts.sum() ** 2 / (counts**2).sum()
+    return float(np.clip((effective - 1) / (min(0.7 * classes, 40) - 1), 0, 1))
+
+
+def depth_for(diversity: float) -> int:
+    """How many stages get new statistics. Deep ones would subtract a class that all frames show."""
+    return STAGES if diversity > 0.6 else STAGES - 1 if diversity > 0.1 else STAGES - 2
+
+
+def halfway(parameters: Parameters, source: Parameters) -> Parameters:
+    """A starting point that keeps half of what another condition taught."""
+    return Parameters(
+        (parameters.gamma + source.gamma) / 2,
+        (parameters.beta + source.beta) / 2,
+        source.mean,
+        source.variance,
+        {name: delta / 2 for name, delta in parameters.deltas.items()},
+    )
+
+
+def distil(
+    bundle: Bundle,
+    start: Parameters,
+    frames: Pixels,
+    teacher_logits: Floats,
+    depth: int,
+    settings: Settings,
+    rng: np.random.Generator,
+    checkpoint: Callable[[], None] = lambda: None,
+) -> Parameters:
+    """Train the first `depth` stages. `checkpoint` is called at each step, and may raise."""
+    student = Student(bundle, start)
+    units = [unit for unit in student.units.values() if unit.conv.stage < min(depth, STAGES - 1)]
+    affine = [term.requires_grad_() for unit in units for term in unit.norm.parameters()]
+    kernels = [
+        unit.weight.requires_grad_()
+        for unit in units
+        if settings.convolution_rate and unit.conv.stage in (1, 2)
+    ]
+    optimiser = torch.optim.Adam(
+        [
+            {"params": affine, "lr": settings.affine_rate},
+            {"params": kernels, "lr": settings.convolution_rate},
+        ]
+    )
+    shown = min(settings.frames_shown, settings.max_epochs * len(frames))
+    steps = math.ceil(shown / settings.batch)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1 - step / steps)
+    epochs = math.ceil(steps * settings.batch / len(frames))
+    order = np.concatenate([rng.permutation(len(frames)) for _ in range(epochs)])
+    targets = torch.tensor(teacher_logits / TEACHER_TEMPERATURE, device=student.head.device)
+
+    student.use_batch_statistics(depth)
+    for rows in order[: steps * settings.batch].reshape(steps, -1):
+        checkpoint()
+        logits = student(np.stack([_augmented(frames[row], settings.crop, rng) for row in rows]))
+        # The student's own opinion is part of the target, which damps the teacher's mistakes.
+        target = (targets[rows] + logits.detach()).softmax(dim=1)
+        torch.nn.functional.cross_entropy(logits, target).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
+
+    student.use_batch_statistics(depth)  # afresh, on whole frames and the final weights
+    student.logits(frames[rng.permutation(len(frames))[:_STATISTICS_FRAMES]])
+    return student.snapshot()
+
+
+def _augmented(frame: Pixels, crop: float, rng: np.random.Generator) -> Pixels:
+    """A flip and a crop. No resizing, which would change the noise or blur being learned."""
+    side = max(round(crop * len(frame)), min(len(frame), 128))
+    top, left = rng.integers(0, len(frame) - side + 1, 2)
+    return frame[top : top + side, left : left + side][:, :: rng.choice((1, -1))]

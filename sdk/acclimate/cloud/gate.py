@@ -1,0 +1,71 @@
+"""Decides, on frames that training never saw, whether a new profile may replace the live one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from acclimate.cloud.distillation import TEACHER_TEMPERATURE
+from acclimate.formats import thumbnail
+from acclimate.formats.arrays import Array, Floats, divergence, softmax
+
+MIN_HELD_OUT = 6
+_MARGIN_NATS = 0.01
+_LOGIT_SCALES = np.geomspace(0.5, 1.5, 23)
+
+Side = Literal["training", "held-out"]
+
+
+def choose_side(small: Floats, others: Floats, held_out: Array) -> Side | None:
+    """Where a new frame goes, given the thumbnails of its condition and which are held out.
+
+    A frame joins those that resemble it. A duplicate, or one that resembles both sides, is of no
+    use: `None`.
+    """
+    differences = thumbnail.differences(small, others)
+    sides = set(held_out[differences < thumbnail.SIMILAR].tolist())
+    if len(sides) == 2 or (differences < thumbnail.DUPLICATE).any():
+        return None
+    count = len(held_out) + 1
+    wanted = min(count / 4, 14 + count / 14)
+    return "held-out" if (sides.pop() if sides else held_out.sum() + 1 <= wanted) else "training"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    gain: float
+    """The mean fall in divergence from the teacher, in nats."""
+    logit_scale: float
+    """What calibrates the new parameters' confidence."""
+    agreement_before: float
+    agreement_after: float
+
+
+def judge(teacher_logits: Floats, before: Floats, after: Floats) -> Verdict:
+    """Compare two models' logits frame by frame. The gain must exceed its standard error.
+
+    Each is scored at its own best temperature, so that a change of confidence alone wins nothing.
+    """
+    teacher = softmax(teacher_logits / TEACHER_TEMPERATURE)
+    old, _ = _calibrated_divergence(teacher, before)
+    new, scale = _calibrated_divergence(teacher, after)
+    gains = old - new
+    error = gains.std(ddof=1) / np.sqrt(len(gains))
+    return Verdict(
+        bool(gains.mean() - error > _MARGIN_NATS),
+        float(gains.mean()),
+        scale,
+        agreement(teacher_logits, before),
+        agreement(teacher_logits, after),
+    )
+
+
+def agreement(teacher_logits: Floats, logits: Floats) -> float:
+    return float((teacher_logits.argmax(axis=1) == logits.argmax(axis=1)).mean())
+
+
+def _calibrated_divergence(teacher: Floats, logits: Floats) -> tuple[Floats, float]:
+    table = divergence(teacher, softmax(_LOGIT_SCALES[:, None, None] * logits))
+    best = table.mean(axis=1).argmin()
+    return table[best], float(_LOGIT_SCALES[best])

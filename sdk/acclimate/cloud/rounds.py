@@ -1,0 +1,110 @@
+"""One round of training for one condition: frames in, a verdict and perhaps a profile out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from acclimate.cloud import distillation, gate
+from acclimate.cloud.student import Student
+from acclimate.cloud.teachers import Teacher
+from acclimate.formats import thumbnail
+from acclimate.formats.arrays import Array, Floats, Pixels
+from acclimate.formats.bundle import Bundle
+from acclimate.formats.network import Parameters
+from acclimate.formats.profile import Header, Profile
+
+_MIN_TRAINING_FRAMES = 16
+_MIN_FRAMES_TO_GIVE_UP = 96
+
+
+@dataclass(frozen=True)
+class Lesson:
+    frames: Pixels
+    features: Floats
+    """The teacher's."""
+    thumbnails: Floats
+    held_out: Array
+    live: Profile | None
+    neighbour: Profile | None
+    """The nearest profile of another condition."""
+
+
+class Outcome(NamedTuple):
+    summary: str
+    profile: bytes | None = None
+    agreements: tuple[float, float] = (0, 0)
+    finished: bool = False
+    """More frames are unlikely to help."""
+
+
+def run_round(
+    bundle: Bundle,
+    teacher: Teacher,
+    lesson: Lesson,
+    header: Header,
+    settings: distillation.Settings,
+    rng: np.random.Generator,
+    checkpoint: Callable[[], None],
+) -> Outcome:
+    """`header` names the profile to come; its depth is decided here."""
+    held_out, source = lesson.held_out, bundle.source
+    if held_out.sum() < gate.MIN_HELD_OUT or (~held_out).sum() < _MIN_TRAINING_FRAMES:
+        return Outcome("too few distinct frames to train on and to test on")
+    labels = teacher.logits(lesson.features).argmax(axis=1)
+    diversity = distillation.diversity(labels, len(bundle.header.classes))
+    # Re-centring removes the condition from the teacher's features. On few classes it would
+    # remove the classes too.
+    logits = teacher.logits(lesson.features - diversity * lesson.features.mean(axis=0))
+    tests, answers = lesson.frames[held_out], logits[held_out]
+    live = lesson.live if lesson.live and lesson.live.header.depth else None
+    before = Student(bundle, live.parameters if live else source).logits(tests)
+
+    # A profile taught by a few classes favours them, at the cost of any class that comes later.
+    # That is worth it only where the source model has broken down.
+    if live is None and diversity < 0.5:
+        if thumbnail.overlap(lesson.thumbnails) > 0.3 and np.bincount(labels).max() > 0.8 * len(
+            labels
+        ):
+            return Outcome("one scene with one answer has nothing to teach")
+        sample = rng.permutation(len(logits))[:48]
+        frozen = Student(bundle, source).logits(lesson.frames[sample])
+        if gate.agreement(logits[sample], frozen) >= 0.5:
+            return Outcome("few classes, and the source model copes with them")
+
+    depth = distillation.depth_for(diversity)
+    start = _start(source, live, lesson.neighbour, depth)
+    trained = distillation.distil(
+        bundle, start, lesson.frames[~held_out], logits[~held_out], depth, settings, rng, checkpoint
+    )
+    enough = len(logits) >= _MIN_FRAMES_TO_GIVE_UP
+    header = structs.replace(header, depth=depth)
+    # Judge what devices will get: the profile after its quantisation.
+    candidate = Profile.decode(Profile(header, trained).encode(bundle), bundle).parameters
+    verdict = gate.judge(answers, before, Student(bundle, candidate).logits(tests))
+    agreements = verdict.agreement_before, verdict.agreement_after
+    summary = (
+        f"{verdict.gain:+.2f} nats and {agreements[0]:.0%} -> {agreements[1]:.0%} agreement "
+        f"on {len(tests)} held-out frames, diversity {diversity:.2f}"
+    )
+    if verdict.passed:
+        calibrated = replace(trained, logit_scale=verdict.logit_scale)
+        return Outcome(summary, Profile(header, calibrated).encode(bundle), agreements)
+    if lesson.live is None and enough and verdict.agreement_before >= 0.6:
+        untouched = Profile(structs.replace(header, depth=0), source).encode(bundle)
+        summary += "; the source model needs no help"
+        return Outcome(summary, untouched, (agreements[0], agreements[0]), finished=True)
+    return Outcome(summary, finished=enough and live is not None and diversity >= 0.5)
+
+
+def _start(
+    source: Parameters, live: Profile | None, neighbour: Profile | None, depth: int
+) -> Parameters:
+    """Stages that this round leaves alone must be the source model's."""
+    if live and live.header.depth <= depth:
+        return live.parameters
+    if neighbour and neighbour.header.depth == depth == distillation.depth_for(1):
+        return distillation.halfway(neighbour.parameters, source)
+    return source
