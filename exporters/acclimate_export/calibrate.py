@@ -10,6 +10,7 @@ from acclimate_export.builder import open_session
 from acclimate_export.graphs import Grid, float_graph
 
 _SAMPLE_STEP = 31  # a prime, so that the sample visits every channel and position
+_CLIPPING_WEIGHT = 8  # rounding errors average out in the next layer, and lost peaks do not
 
 
 def activation_grids(bundle: Bundle, frames: Pixels) -> dict[str, Grid]:
@@ -38,8 +39,8 @@ def _grid(values: Floats) -> Grid:
     low = np.repeat(min(float(values.min()), 0) * shares, len(shares))[:, None]
     high = np.tile(max(float(values.max()), 1e-6) * shares, len(shares))[:, None]
     scales = (high - low)[:, 0] / 255
-    errors = (centres - centres.clip(low, high)) ** 2 @ counts + counts.sum() * scales**2 / 12
-    best = errors.argmin()
+    clipping = (centres - centres.clip(low, high)) ** 2 @ counts
+    best = (_CLIPPING_WEIGHT * clipping + counts.sum() * scales**2 / 12).argmin()
     return Grid(float(scales[best]), round(-low[best, 0] / scales[best]))
 
 

@@ -19,9 +19,9 @@ _STATISTICS_FRAMES = 96
 @dataclass(frozen=True)
 class Settings:
     batch: int = 16
-    frames_shown: int = 1100
-    """The length of a round, unless that would take more than `max_epochs`."""
-    max_epochs: int = 4
+    epochs: int = 4
+    min_steps: int = 20
+    max_steps: int = 70
     affine_rate: float = 3e-3
     convolution_rate: float = 5e-5
     """For stages 1 and 2. With 0, a profile holds BN terms only."""
@@ -77,8 +77,8 @@ def distil(
             {"params": kernels, "lr": settings.convolution_rate},
         ]
     )
-    shown = min(settings.frames_shown, settings.max_epochs * len(frames))
-    steps = math.ceil(shown / settings.batch)
+    steps = math.ceil(settings.epochs * len(frames) / settings.batch)
+    steps = min(max(steps, settings.min_steps), settings.max_steps)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1 - step / steps)
     epochs = math.ceil(steps * settings.batch / len(frames))
     order = np.concatenate([rng.permutation(len(frames)) for _ in range(epochs)])

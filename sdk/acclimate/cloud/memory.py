@@ -55,7 +55,9 @@ class Cluster:
 
     @classmethod
     def of(cls, number: int, samples: Sequence[Sample]) -> "Cluster":
-        columns = zip(*((s.key, s.descriptor, s.label, s.uncertainty) for s in samples), strict=True)
+        columns = zip(
+            *((s.key, s.descriptor, s.label, s.uncertainty) for s in samples), strict=True
+        )
         return cls(number, *map(np.array, columns))
 
     def joined(self, other: "Cluster", number: int) -> "Cluster":

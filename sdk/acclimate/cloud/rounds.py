@@ -17,7 +17,7 @@ from acclimate.formats.network import Parameters
 from acclimate.formats.profile import Header, Profile
 
 _MIN_TRAINING_FRAMES = 16
-_MIN_FRAMES_TO_GIVE_UP = 96
+_MIN_FRAMES_TO_GIVE_UP = 160
 
 
 @dataclass(frozen=True)

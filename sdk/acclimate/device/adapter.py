@@ -16,7 +16,7 @@ from acclimate.device.reservoir import CAPACITY, Reservoir
 from acclimate.device.state import StateFolder, decode_conditions, encode_conditions
 from acclimate.device.uplink import Uplink
 from acclimate.formats import upload
-from acclimate.formats.arrays import Floats, Pixels
+from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.descriptor import RADIUS, describe
 from acclimate.formats.thumbnail import thumbnail
@@ -69,8 +69,8 @@ class Adapter:
         uplink.restore()
         self._follow_fleet()
 
-    def serve(self, frame: Pixels) -> Served:
-        """Classify a prepared frame. The adapter may keep the array."""
+    def serve(self, frame: Pixels, *, private: bool = False) -> Served:
+        """Classify a prepared frame, which may be kept. A `private` one is never uploaded."""
         self._jobs.advance()
         if self._uplink.fleet is not self._fleet:
             self._follow_fleet()
@@ -87,7 +87,13 @@ class Adapter:
         output = loaded.model(frame)
         if work and self._faults.usable and self.bank.explains(condition):
             self._audit(loaded, frame, output)
-            self._learn(condition, loaded, frame, look.descriptor, output)
+            uploading = not private and self._wants_uploads(condition)
+            if uploading or condition.refitting:
+                candidate = selection.Candidate(frame, thumbnail(frame), look.descriptor, output)
+                if condition.refitting:
+                    self._collect(condition, candidate)
+                if uploading and (window := work.selector.offer(candidate)):
+                    self._select(condition, window, loaded)
         self._frames_since_save += 1
         if self._changed and self._frames_since_save > _SAVE_INTERVAL_FRAMES:
             self._save_in_background()
@@ -157,36 +163,24 @@ class Adapter:
         if loaded.guard.wants_audit() and not self._jobs.busy("audit"):
             self._jobs.submit("audit", "quick", lambda: source(frame), judge)
 
-    def _learn(
-        self,
-        condition: Condition,
-        loaded: Loaded,
-        frame: Pixels,
-        descriptor: Floats,
-        output: Output,
-    ) -> None:
-        work = self._work[condition]
-        uploading = (
+    def _wants_uploads(self, condition: Condition) -> bool:
+        return (
             condition.needs_help
-            and not work.converged
+            and not self._work[condition].converged
             and condition.uploads < selection.BUDGET
             and self._uplink.has_room
+            and not self._jobs.busy("select")
         )
-        if not uploading and not condition.refitting:
-            return
-        small = thumbnail(frame)
-        if condition.refitting:
-            reservoir = self._reservoirs.pop(condition, None) or Reservoir(self._rng)
-            self._reservoirs = dict(list(self._reservoirs.items())[1 - _MAX_RESERVOIRS :])
-            self._reservoirs[condition] = reservoir
-            reservoir.offer(frame, small, int(output.probabilities.argmax()))
-            due = min(count for count in statistics.SCHEDULE if count > condition.fitted_on)
-            if reservoir.accepted >= due and not self._jobs.busy("refit"):
-                self._refit(condition, reservoir)
-        if uploading and not self._jobs.busy("select"):
-            window = work.selector.offer(selection.Candidate(frame, small, descriptor, output))
-            if window:
-                self._select(condition, window, loaded)
+
+    def _collect(self, condition: Condition, candidate: selection.Candidate) -> None:
+        reservoir = self._reservoirs.pop(condition, None) or Reservoir(self._rng)
+        self._reservoirs = dict(list(self._reservoirs.items())[1 - _MAX_RESERVOIRS :])
+        self._reservoirs[condition] = reservoir
+        label = int(candidate.output.probabilities.argmax())
+        reservoir.offer(candidate.frame, candidate.thumbnail, label)
+        due = min(count for count in statistics.SCHEDULE if count > condition.fitted_on)
+        if reservoir.accepted >= due and not self._jobs.busy("refit"):
+            self._refit(condition, reservoir)
 
     def _refit(self, condition: Condition, reservoir: Reservoir) -> None:
         (frames, thumbnails), accepted = reservoir.sample(), reservoir.accepted

@@ -55,6 +55,7 @@ class Bank:
         self._current = self.home
         self._recent: deque[tuple[Floats, Floats, Condition]] = deque(maxlen=max(_WINDOWS))
         self._seen = 0
+        self._costs: Floats
         self._index()
 
     def route(self, descriptor: Floats) -> Condition:

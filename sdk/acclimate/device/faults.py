@@ -13,6 +13,7 @@ _BLANK_FRAMES = 3  # one featureless frame may be a photo of the sky
 _FROZEN_FRAMES = 60  # codecs repeat a still scene's frames exactly, for a second or two
 _DARK_LEVEL = 12
 _MIN_DETAIL = 0.25  # in grey levels; a twentieth of a photo's contrast is still well above it
+_MAX_GRAIN = 2.0  # more than a sensor makes, so it is texture
 
 
 class FaultDetector:
@@ -42,4 +43,4 @@ def _is_blank(look: Look) -> bool:
     around = grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
     curvature = (4 * grid[1:-1, 1:-1] - around).ravel()
     detail_squared = float(curvature @ curvature) / curvature.size / 20  # 1 for unit white noise
-    return detail_squared < _MIN_DETAIL**2 + 1.4 * look.grain**2
+    return detail_squared < _MIN_DETAIL**2 + 1.4 * min(look.grain, _MAX_GRAIN) ** 2

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 Result = TypeVar("Result")
 Lane = Literal["quick", "slow"]
 
-REPLAY_DELAYS: dict[Lane, int] = {"quick": 4, "slow": 16}
+REPLAY_DELAYS: dict[Lane, int] = {"quick": 2, "slow": 8}
 """In a replay, the frames between a job's start and its effect."""
 
 _log = logging.getLogger("acclimate")

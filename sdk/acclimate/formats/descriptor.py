@@ -46,7 +46,7 @@ _FILTERS = _filters()
 class Look(NamedTuple):
     descriptor: Floats
     brightness: Floats
-    """The mean grey level of each patch, shaped like the grid."""
+    """The mean grey level of separate patches, as a grid."""
     grain: float
     """How much pixel noise alone would make `brightness` deviate, in grey levels."""
 
@@ -67,6 +67,8 @@ def describe(frame: Pixels) -> Look:
     energy = np.sqrt(np.einsum("ij,ij->j", responses, responses) / len(responses))
     colour = patches[:, :, 72:75].mean(axis=(0, 1))  # the centre pixel of each patch
     descriptor = np.log(np.concatenate([energy + _ENERGY_FLOOR, colour + 16]))
+    apart = -(-_PATCH // stride)  # on a small frame the patches overlap
+    brightness = brightness[::apart, ::apart]
     return Look(descriptor, brightness, float(energy[1] + energy[7]) / (2 * _PATCH * 3**0.5))
 
 

@@ -10,7 +10,7 @@ from acclimate.formats.bundle import Bundle, Precision
 from acclimate.formats.network import EPSILON, INPUT, Parameters
 
 # Seven bits: on x86 without VNNI, sums of two uint8 x int8 products saturate at 16 bits.
-_WEIGHT_LEVELS = 64
+_WEIGHT_LEVELS = 63
 _BIAS_LEVELS = 2**30
 
 
@@ -68,6 +68,11 @@ def _quantise(weight: Floats, gain: Floats, bias: Floats) -> dict[str, Array]:
     scale = np.maximum(peak / _WEIGHT_LEVELS, np.abs(bias) / _BIAS_LEVELS).clip(min=1e-20)
     scale = scale.astype(np.float32)
     levels = rows * (gain / scale)[:, None]
+    if weight.shape[-1] > 1:
+        # Carry each rounding error to the next tap. Neighbouring taps see similar inputs, so the
+        # errors cancel, which wins back the eighth bit.
+        totals = np.rint(levels.cumsum(axis=1, out=levels), out=levels)
+        levels = np.diff(totals, axis=1, prepend=np.float32(0))
     return {
         "weight": np.rint(levels, out=levels).astype(np.int8).reshape(weight.shape),
         "scale": scale,

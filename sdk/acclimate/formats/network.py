@@ -112,4 +112,4 @@ def statistic_shift(network: Network, base: Parameters, mean: Floats, variance: 
     stages = [conv.stage for conv in network.convs]
     layers = [channels[span].mean() for _, span in network.spans()]
     totals = np.bincount(stages, layers, minlength=STAGES)
-    return totals / np.bincount(stages, minlength=STAGES).clip(min=1)
+    return np.asarray(totals / np.bincount(stages, minlength=STAGES).clip(min=1))

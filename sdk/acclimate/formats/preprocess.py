@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import cv2
 import msgspec
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from acclimate.errors import InputError
 from acclimate.formats.arrays import Array, Pixels
@@ -60,7 +60,7 @@ def decode(source: Image.Image | str | os.PathLike[str]) -> Pixels:
             return _upright_rgb(image, name)
     except InputError:
         raise
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(f"{name} is not a JPEG, PNG, WebP, BMP or TIFF image") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error

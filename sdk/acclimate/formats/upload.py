@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 
+import cv2
 import msgspec
 import numpy as np
 from PIL import Image
@@ -15,6 +16,11 @@ from acclimate.formats.preprocess import decode
 
 MAX_BYTES = 4 * 2**20
 _MAX_SIDE = 1024
+# High quality and full chroma: a profile must learn the sensor's noise, not JPEG's.
+_JPEG_SETTINGS = (
+    *(cv2.IMWRITE_JPEG_QUALITY, 92),
+    *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
+)
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -34,10 +40,8 @@ class Upload:
 
     @classmethod
     def of(cls, header: Header, frame: Pixels) -> "Upload":
-        # High quality and full chroma: a profile must learn the sensor's noise, not JPEG's.
-        buffer = io.BytesIO()
-        Image.fromarray(frame).save(buffer, "JPEG", quality=92, subsampling=0, optimize=True)
-        return cls(header, buffer.getvalue())
+        _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), _JPEG_SETTINGS)
+        return cls(header, jpeg.tobytes())
 
     def encode(self) -> bytes:
         return _FILE.pack(self.header, {"jpeg": np.frombuffer(self.jpeg, np.uint8)})

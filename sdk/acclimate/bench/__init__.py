@@ -1,0 +1,1 @@
+"""Benchmarks and the demo. They drive the code that ships."""

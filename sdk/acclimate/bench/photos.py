@@ -1,0 +1,57 @@
+"""Labelled photos, and the shifted views of them that streams are made of."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from acclimate.bench.shifts import shifted
+from acclimate.errors import InputError
+from acclimate.formats.arrays import Pixels
+from acclimate.formats.bundle import Header
+from acclimate.formats.folders import list_images
+from acclimate.formats.preprocess import Recipe, prepare
+
+Item = TypeVar("Item")
+
+TUNING_PHOTOS = 1116
+"""Of the shuffled photos, these first ones chose the settings. Reports score the others."""
+
+
+@dataclass(frozen=True)
+class View:
+    """One photo under one shift. The same view always has the same pixels."""
+
+    path: Path
+    label: int
+    shift: str = "clean"
+    severity: float = 5
+    draw: int = 0
+    """Views that differ only in this differ only in their noise."""
+
+    def pixels(self, recipe: Recipe) -> Pixels:
+        return _pixels(self, recipe)
+
+
+@lru_cache(maxsize=8192)
+def _pixels(view: View, recipe: Recipe) -> Pixels:
+    seed = zlib.crc32(f"{view.path.name} {view.shift} {view.draw}".encode())
+    return shifted(prepare(view.path, recipe), view.shift, view.severity, seed)
+
+
+def labelled_photos(folder: Path, header: Header) -> list[View]:
+    """The images in a folder's class folders, in a fixed shuffle. Classes match by id or name."""
+    keys = enumerate(zip(header.classes, header.class_ids, strict=True))
+    indices = {key.casefold(): index for index, pair in keys for key in pair}
+    paths = sorted(list_images(folder))
+    if unknown := {p.parent.name for p in paths if p.parent.name.casefold() not in indices}:
+        raise InputError(f"the folder {min(unknown)} in {folder} is not a class of this bundle")
+    return shuffled([View(path, indices[path.parent.name.casefold()]) for path in paths], seed=0)
+
+
+def shuffled(items: Sequence[Item], seed: int) -> list[Item]:
+    return [items[index] for index in np.random.default_rng(seed).permutation(len(items))]

@@ -1,0 +1,133 @@
+"""The device's defences, on small synthetic streams. test_real_photos.py has the real ones."""
+
+import numpy as np
+import pytest
+
+import world
+from acclimate.device import conditions
+from acclimate.device.guard import Guard
+from acclimate.device.reservoir import CAPACITY, Reservoir
+from acclimate.formats.arrays import softmax
+from acclimate.formats.thumbnail import thumbnail
+from world import serve
+
+CLEAN = world.stream(300, seed=5)[0]
+FOG = world.stream(300, seed=6, shift=world.fog)[0]
+NIGHT = world.stream(300, seed=7, shift=world.night)[0]
+
+
+@pytest.mark.parametrize("classes", [None, [0], [4], [2, 5]])
+def test_at_home_the_source_serves_whatever_the_class_mix(new_device, cloud, classes):
+    device = new_device(cloud)
+    _, names = serve(device, world.stream(300, seed=8, classes=classes)[0])
+    assert set(names) == {"home"}
+    assert device.uplink.uploaded_frames == 0
+
+
+def test_a_refit_on_one_class_keeps_that_class_and_the_others(new_device, backend):
+    device = new_device()
+    one, _ = world.stream(200, seed=9, shift=world.fog, classes=[1])
+    assert np.mean(serve(device, one)[0][100:] == 1) > 0.5
+    others, labels = world.stream(40, seed=10, shift=world.fog)
+    frozen = np.mean([backend.source(frame).probabilities.argmax() for frame in others] == labels)
+    assert np.mean(serve(device, others)[0] == labels) > frozen
+
+
+def test_one_scene_is_neither_fitted_nor_uploaded(new_device, cloud):
+    device, rng = new_device(cloud), np.random.default_rng(0)
+    _, names = serve(device, (world.fog(CLEAN[0], rng) for _ in range(400)))
+    assert set(names) == {"home"}
+    assert (device.adapter.refits, device.uplink.uploaded_frames) == (0, 0)
+
+
+@pytest.mark.parametrize("period", [1, 10, 100])
+def test_clean_frames_are_never_served_by_the_condition_they_alternate_with(new_device, period):
+    foggy = np.arange(300) // period % 2 == 1
+    _, names = serve(new_device(), np.where(foggy[:, None, None, None], FOG, CLEAN))
+    names = np.array(names)
+    assert set(names[~foggy]) == {"home"}
+    assert set(names[foggy][-50:]) == {"local-1"}
+
+
+def test_returning_conditions_are_recalled_at_once(new_device):
+    device = new_device()
+    first = [serve(device, frames)[1][-1] for frames in (FOG, NIGHT, CLEAN)]
+    assert len(set(first)) == 3
+    for frames, name in zip((FOG, NIGHT, CLEAN), first, strict=True):
+        assert set(serve(device, frames[:40])[1][8:]) == {name}
+
+
+def test_slow_drift_is_followed(new_device):
+    frames, labels = world.stream(900, seed=11)
+    share = np.linspace(0, 1, len(frames))[:, None, None, None]
+    drifting = frames + share * (world.fog(frames, np.random.default_rng(0)).astype(int) - frames)
+    answers, _ = serve(new_device(), drifting.astype(np.uint8))
+    assert np.mean(answers[-200:] == labels[-200:]) > 0.75
+
+
+def test_the_bank_is_bounded_and_keeps_what_was_learned(bundle):
+    bank, rng = conditions.Bank(bundle.whiten), np.random.default_rng(0)
+    for number in range(2 * conditions.MAX_CONDITIONS):
+        look = bundle.whiten.home + rng.normal(0, 1, len(bundle.whiten.home)).astype(np.float32)
+        latest = [bank.route(look) for _ in range(32)][-1]
+        if number == 0:
+            learned, latest.uploads = latest, 10
+    assert len(bank.conditions) == conditions.MAX_CONDITIONS
+    assert learned in bank.conditions
+
+
+@pytest.mark.parametrize(
+    ("fault", "frame"),
+    [
+        ("black", lambda rng: rng.integers(0, 5, FOG[0].shape, np.uint8)),
+        ("covered", lambda rng: rng.normal(90, 3, FOG[0].shape).astype(np.uint8)),
+        ("frozen", lambda rng: FOG[0]),
+    ],
+)
+def test_a_fault_is_reported_and_never_learned_from(new_device, cloud, fault, frame):
+    device, rng = new_device(cloud), np.random.default_rng(0)
+    assert [device.serve(frame(rng)).fault for _ in range(200)][-100:] == [fault] * 100
+    assert (device.adapter.refits, device.uplink.uploaded_frames) == (0, 0)
+    assert device.serve(CLEAN[0])[1:] == ("home", None)
+
+
+def test_night_and_fog_are_not_faults(new_device):
+    device = new_device()
+    assert {device.serve(frame).fault for frame in (*NIGHT[:100], *FOG[:100])} == {None}
+
+
+def test_the_reservoir_drops_duplicates_and_keeps_rare_classes():
+    reservoir = Reservoir(np.random.default_rng(0))
+    for index, frame in enumerate([CLEAN[0], *CLEAN]):
+        reservoir.offer(frame, thumbnail(frame), label=index if index < 6 else 9)
+    frames, _ = reservoir.sample()
+    assert len(frames) == CAPACITY
+    assert [sum(np.array_equal(frame, rare) for frame in frames) for rare in CLEAN[:5]] == [1] * 5
+
+
+def _answers(labels, strength, seed):
+    logits = np.random.default_rng(seed).normal(0, 0.5, (len(labels), 100))
+    logits[np.arange(len(labels)), labels] += strength
+    return softmax(logits)
+
+
+VARIED, SAME = np.arange(24), np.zeros(24, int)
+
+
+@pytest.mark.parametrize(
+    ("adapted", "source", "reason"),
+    [
+        (_answers(VARIED + 1, 8, 1), _answers(VARIED, 8, 2), "overrules"),
+        (np.tile(_answers([3], 8, 1), (24, 1)), _answers(VARIED, 3, 2), "no longer depends"),
+        (_answers(VARIED, 1, 1), _answers(VARIED, 5.5, 2), "less confident"),
+        (_answers(VARIED, 6, 1), _answers(VARIED, 8, 2), None),
+        (_answers(VARIED, 5, 1), _answers(SAME, 8, 2), None),
+        (_answers(SAME, 8, 1), _answers(VARIED, 3, 2), None),
+    ],
+    ids=["harm", "collapse", "doubt", "agreement", "source-collapsed", "one-class"],
+)
+def test_the_guard_tells_harm_from_help(adapted, source, reason):
+    guard = Guard()
+    *early, last = (guard.audit(*pair) for pair in zip(adapted, source, strict=True))
+    assert not any(early)
+    assert last is None if reason is None else reason in last
