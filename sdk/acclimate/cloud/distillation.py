@@ -20,7 +20,7 @@ _STATISTICS_FRAMES = 96
 class Settings:
     batch: int = 16
     epochs: int = 4
-    min_steps: int = 20
+    min_steps: int = 14
     max_steps: int = 70
     affine_rate: float = 3e-3
     convolution_rate: float = 5e-5
@@ -37,8 +37,8 @@ def diversity(labels: Floats, classes: int) -> float:
 
 
 def depth_for(diversity: float) -> int:
-    """How many stages get new statistics. Deep ones would subtract a class that all frames show."""
-    return STAGES if diversity > 0.6 else STAGES - 1 if diversity > 0.1 else STAGES - 2
+    """How many stages get new statistics. In the last they would subtract a shared class."""
+    return STAGES if diversity > 0.6 else STAGES - 1
 
 
 def halfway(parameters: Parameters, source: Parameters) -> Parameters:
@@ -62,9 +62,12 @@ def distil(
     rng: np.random.Generator,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Parameters:
-    """Train the first `depth` stages. `checkpoint` is called at each step, and may raise."""
+    """Train up to stage 3, with new statistics in the first `depth` stages.
+
+    `checkpoint` is called at each step, and may raise.
+    """
     student = Student(bundle, start)
-    units = [unit for unit in student.units.values() if unit.conv.stage < min(depth, STAGES - 1)]
+    units = [unit for unit in student.units.values() if unit.conv.stage < STAGES - 1]
     affine = [term.requires_grad_() for unit in units for term in unit.norm.parameters()]
     kernels = [
         unit.weight.requires_grad_()

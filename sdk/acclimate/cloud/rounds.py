@@ -13,10 +13,11 @@ from acclimate.cloud.teachers import Teacher
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.bundle import Bundle
-from acclimate.formats.network import Parameters
+from acclimate.formats.network import STAGES, Parameters
 from acclimate.formats.profile import Header, Profile
 
 _MIN_TRAINING_FRAMES = 16
+_SEVERE_SHIFT = 0.45  # on one class, severity 1 measures 0.2 to 0.35, and severity 5 over 0.55
 _MIN_FRAMES_TO_GIVE_UP = 160
 
 
@@ -62,17 +63,12 @@ def run_round(
     live = lesson.live if lesson.live and lesson.live.header.depth else None
     before = Student(bundle, live.parameters if live else source).logits(tests)
 
-    # A profile taught by a few classes favours them, at the cost of any class that comes later.
-    # That is worth it only where the source model has broken down.
-    if live is None and diversity < 0.5:
-        if thumbnail.overlap(lesson.thumbnails) > 0.3 and np.bincount(labels).max() > 0.8 * len(
-            labels
-        ):
-            return Outcome("one scene with one answer has nothing to teach")
-        sample = rng.permutation(len(logits))[:48]
-        frozen = Student(bundle, source).logits(lesson.frames[sample])
-        if gate.agreement(logits[sample], frozen) >= 0.5:
-            return Outcome("few classes, and the source model copes with them")
+    if (
+        live is None
+        and diversity < 0.5
+        and (reason := _reason_to_wait(bundle, lesson, logits, rng))
+    ):
+        return Outcome(reason)
 
     depth = distillation.depth_for(diversity)
     start = _start(source, live, lesson.neighbour, depth)
@@ -99,12 +95,33 @@ def run_round(
     return Outcome(summary, finished=enough and live is not None and diversity >= 0.5)
 
 
+def _reason_to_wait(
+    bundle: Bundle, lesson: Lesson, teacher_logits: Floats, rng: np.random.Generator
+) -> str | None:
+    """A profile taught by a few classes favours them, at the cost of any that come later.
+
+    That is worth it only where the source model has broken down, and not just on these classes.
+    """
+    counts = np.bincount(teacher_logits.argmax(axis=1))
+    if thumbnail.overlap(lesson.thumbnails) > 0.3 and counts.max() > 0.8 * counts.sum():
+        return "one scene with one answer has nothing to teach"
+    sample = rng.permutation(len(teacher_logits))[:32]
+    student = Student(bundle, bundle.source)
+    if gate.agreement(teacher_logits[sample], student.logits(lesson.frames[sample])) >= 0.5:
+        return "few classes, and the source model copes with them"
+    student.use_batch_statistics(STAGES)
+    student.logits(lesson.frames[sample])
+    measured = student.snapshot()
+    shifts = bundle.relative_shifts(bundle.source, measured.mean, measured.variance)
+    return "few classes, under a mild shift" if shifts[:3].mean() < _SEVERE_SHIFT else None
+
+
 def _start(
     source: Parameters, live: Profile | None, neighbour: Profile | None, depth: int
 ) -> Parameters:
     """Stages that this round leaves alone must be the source model's."""
     if live and live.header.depth <= depth:
         return live.parameters
-    if neighbour and neighbour.header.depth == depth == distillation.depth_for(1):
+    if neighbour and neighbour.header.depth == depth == STAGES:
         return distillation.halfway(neighbour.parameters, source)
     return source

@@ -15,7 +15,7 @@ from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Floats, Pixels, softmax
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.fold import probe_inputs
-from acclimate.formats.network import STAGES, Parameters, statistic_shift
+from acclimate.formats.network import STAGES, Parameters
 
 SCHEDULE = (16, 40, 96, 384, 1536)
 """The counts of distinct frames at which a condition is refitted."""
@@ -77,8 +77,7 @@ def refit(
     one_scene = _ramp(thumbnail.overlap(thumbnails), 0.1, 1)
     diversity = float(_ramp(kept, 0.72, 0.88) * _ramp(one_scene, 0.2, 0))
 
-    shifts = statistic_shift(network, base, measured.mean, measured.variance)
-    shifts = shifts / np.array(bundle.header.content_shift)
+    shifts = bundle.relative_shifts(base, measured.mean, measured.variance)
     shift = float(shifts[:3].mean())
     content = 3 * one_scene + _CLASS_SHARE + diversity * (1 / len(frames) - _CLASS_SHARE)
     weights = _NARROW_WEIGHTS + diversity * (_DIVERSE_WEIGHTS - _NARROW_WEIGHTS)

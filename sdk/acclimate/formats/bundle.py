@@ -15,7 +15,7 @@ from acclimate.errors import FormatError
 from acclimate.formats import descriptor
 from acclimate.formats.arrays import Array, Floats
 from acclimate.formats.container import Container, Name, write_atomically
-from acclimate.formats.network import STAGES, Network, Parameters
+from acclimate.formats.network import STAGES, Network, Parameters, statistic_shift
 from acclimate.formats.preprocess import Recipe
 
 Precision = Literal["int8", "fp32"]
@@ -101,6 +101,11 @@ class Bundle:
     def conv_weight(self, name: str, parameters: Parameters) -> Floats:
         weight: Floats = self.tensors[f"weights/conv/{name}"]
         return weight + parameters.deltas[name] if name in parameters.deltas else weight
+
+    def relative_shifts(self, base: Parameters, mean: Floats, variance: Floats) -> Floats:
+        """Each stage's `statistic_shift`, in units of what one home photo's content causes."""
+        shifts = statistic_shift(self.header.network, base, mean, variance)
+        return shifts / np.array(self.header.content_shift)
 
     @cached_property
     def source(self) -> Parameters:
