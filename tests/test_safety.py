@@ -27,7 +27,8 @@ def test_at_home_the_source_serves_whatever_the_class_mix(new_device, cloud, cla
 def test_a_refit_on_one_class_keeps_that_class_and_the_others(new_device, backend):
     device = new_device()
     one, _ = world.stream(200, seed=9, shift=world.fog, classes=[1])
-    assert np.mean(serve(device, one)[0][100:] == 1) > 0.5
+    frozen = np.mean([backend.source(frame).probabilities.argmax() == 1 for frame in one])
+    assert np.mean(serve(device, one)[0][100:] == 1) > frozen + 0.1
     others, labels = world.stream(40, seed=10, shift=world.fog)
     frozen = np.mean([backend.source(frame).probabilities.argmax() for frame in others] == labels)
     assert np.mean(serve(device, others)[0] == labels) > frozen

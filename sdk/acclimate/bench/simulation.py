@@ -62,7 +62,7 @@ class RememberingBackend(Backend):
 
         return classify
 
-    def probe(self, parameters: Parameters, *, spare_a_core: bool = False) -> Probe:
+    def probe(self, parameters: Parameters) -> Probe:
         probe, name = super().probe(parameters), _name(parameters)
 
         def run(feeds: Mapping[str, Array]) -> list[Floats]:

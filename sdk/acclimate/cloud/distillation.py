@@ -1,7 +1,7 @@
 """Distils the teacher's answers on one condition's frames into the student's early layers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +22,9 @@ class Settings:
     epochs: int = 4
     min_steps: int = 14
     max_steps: int = 70
-    affine_rate: float = 3e-3
-    convolution_rate: float = 5e-5
+    affine_rate: float = 1e-2
+    """Rates are relative to each layer's size, which differs sixfold between checkpoints."""
+    convolution_rate: float = 1.5e-3
     """For stages 1 and 2. With 0, a profile holds BN terms only."""
     crop: float = 5 / 7
     """The side of a training crop, as a share of the frame's: half the pixels, half the time."""
@@ -68,18 +69,13 @@ def distil(
     """
     student = Student(bundle, start)
     units = [unit for unit in student.units.values() if unit.conv.stage < STAGES - 1]
-    affine = [term.requires_grad_() for unit in units for term in unit.norm.parameters()]
-    kernels = [
-        unit.weight.requires_grad_()
+    groups = [_group(list(unit.norm.parameters()), settings.affine_rate) for unit in units]
+    groups += [
+        _group([unit.weight], settings.convolution_rate)
         for unit in units
         if settings.convolution_rate and unit.conv.stage in (1, 2)
     ]
-    optimiser = torch.optim.Adam(
-        [
-            {"params": affine, "lr": settings.affine_rate},
-            {"params": kernels, "lr": settings.convolution_rate},
-        ]
-    )
+    optimiser = torch.optim.Adam(groups)
     steps = math.ceil(settings.epochs * len(frames) / settings.batch)
     steps = min(max(steps, settings.min_steps), settings.max_steps)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1 - step / steps)
@@ -101,6 +97,11 @@ def distil(
     student.use_batch_statistics(depth)  # afresh, on whole frames and the final weights
     student.logits(frames[rng.permutation(len(frames))[:_STATISTICS_FRAMES]])
     return student.snapshot()
+
+
+def _group(terms: Sequence[torch.Tensor], rate: float) -> dict[str, object]:
+    size = float(terms[0].square().mean().sqrt())
+    return {"params": [term.requires_grad_() for term in terms], "lr": rate * size}
 
 
 def _augmented(frame: Pixels, crop: float, rng: np.random.Generator) -> Pixels:

@@ -188,8 +188,7 @@ class Adapter:
 
         def work() -> statistics.Refit:
             base, depth = base_parameters(self._bundle, profile)
-            probe = self._backend.probe(base, spare_a_core=not self._jobs.replay)
-            return statistics.refit(self._bundle, probe, base, frames, thumbnails, depth)
+            return statistics.refit(self._bundle, self._backend, base, frames, thumbnails, depth)
 
         def apply(refit: statistics.Refit) -> None:
             if condition.profile != identity:

@@ -96,7 +96,7 @@ class Classifier:
             raise InputError("shadow mode records the adapted answers, so it needs adaptation on")
         bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
         self._header, self._shadow = bundle.header, shadow
-        self._backend = open_backend(bundle, backend, threads)
+        self._backend = open_backend(bundle, backend, threads, live=not replay)
         root = Path(state_dir) if state_dir is not None and adapt else None
         folder = StateFolder(root, bundle.header.model_id)
         transport: Transport | None = None

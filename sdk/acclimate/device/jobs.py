@@ -29,7 +29,7 @@ class Jobs:
     """
 
     def __init__(self, *, replay: bool) -> None:
-        self.replay = replay
+        self._replay = replay
         self._frame = 0
         self._pending: list[_Job] = []
         self._lanes = {lane: ThreadPoolExecutor(1, f"acclimate-{lane}") for lane in REPLAY_DELAYS}
@@ -42,14 +42,14 @@ class Jobs:
     ) -> None:
         """Callers check `busy(key)` first, which bounds the queue to one job per key."""
         future = self._lanes[lane].submit(work)
-        due = self._frame + (REPLAY_DELAYS[lane] if self.replay else 1)
+        due = self._frame + (REPLAY_DELAYS[lane] if self._replay else 1)
         self._pending.append(_Job(key, due, future, then))
 
     def advance(self) -> None:
         """Count one frame, and apply what is due."""
         self._frame += 1
         for job in [j for j in self._pending if j.due <= self._frame]:
-            if self.replay or job.future.done():
+            if self._replay or job.future.done():
                 self._finish(job)
 
     def close(self) -> None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from acclimate.device.backends.onnx_runtime import Probe
+from acclimate.device.backends.onnx_runtime import Backend, Probe
 from acclimate.formats import thumbnail
-from acclimate.formats.arrays import Floats, Pixels, softmax
+from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.fold import probe_inputs
 from acclimate.formats.network import STAGES, Parameters
@@ -20,8 +20,8 @@ from acclimate.formats.network import STAGES, Parameters
 SCHEDULE = (16, 40, 96, 384, 1536)
 """The counts of distinct frames at which a condition is refitted."""
 
-_CHUNK = 16
-_CHECKED_FRAMES = 32
+_CHUNK = 8  # larger batches of stem activations are slower per frame, and cost memory
+_MIN_JUDGED_FRAMES, _MAX_JUDGED_FRAMES = 40, 64
 # The most that each stage may move, for frames of one class and for diverse ones.
 _NARROW_WEIGHTS = np.array([1, 1, 1, 0.5, 0])
 _DIVERSE_WEIGHTS = np.array([1, 1, 1, 0.9, 0.6])
@@ -47,17 +47,15 @@ class Refit:
 
 def refit(
     bundle: Bundle,
-    probe: Probe,
+    backend: Backend,
     base: Parameters,
     frames: Sequence[Pixels],
     thumbnails: Floats,
     depth: int = STAGES,
 ) -> Refit:
     """Fit the first `depth` stages of `base` to distinct frames of one condition."""
-    network = bundle.header.network
-    stages = network.channel_stages()
-    chunks = [np.stack(frames[i : i + _CHUNK]) for i in range(0, len(frames), _CHUNK)]
-    measured, deep_confidences = _measure(probe, base, chunks)
+    stages = bundle.header.network.channel_stages()
+    measured = _measure(backend.probe(base), base, frames)
 
     def blend(weights: Floats) -> Parameters:
         share = weights[stages].astype(np.float32)
@@ -67,50 +65,50 @@ def refit(
             variance=base.variance + share * (measured.variance - base.variance),
         )
 
-    # Refitting the last stages erases whatever class all the frames share, and confidence falls
-    # to a half or less. On diverse frames it hardly changes. Counting predicted classes would not
-    # do: under a severe shift they are collapsed before a refit and scattered after it.
-    shallow, fixed = blend(_NARROW_WEIGHTS), np.zeros(network.channels)
-    checked = chunks[-(_CHECKED_FRAMES // _CHUNK) :]
-    shallow_confidences = [_confidence(probe(probe_inputs(c, shallow, fixed))[0]) for c in checked]
-    kept = sum(deep_confidences[-len(checked) :]) / sum(shallow_confidences)
-    one_scene = _ramp(thumbnail.overlap(thumbnails), 0.1, 1)
-    diversity = float(_ramp(kept, 0.72, 0.88) * _ramp(one_scene, 0.2, 0))
+    one_scene, diversity = _ramp(thumbnail.overlap(thumbnails), 0.1, 1), 0.0
+    if len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.2:
+        # Judged by a shallow refit: under a severe shift, the source model's answers collapse to
+        # a few classes and a deep refit's scatter over all, whatever the frames show.
+        shallow = backend.load(blend(_NARROW_WEIGHTS))
+        answers = np.stack([shallow(frame).probabilities for frame in frames[:_MAX_JUDGED_FRAMES]])
+        diversity = _diversity(answers) * float(_ramp(one_scene, 0.2, 0))
 
     shifts = bundle.relative_shifts(base, measured.mean, measured.variance)
     shift = float(shifts[:3].mean())
     content = 3 * one_scene + _CLASS_SHARE + diversity * (1 / len(frames) - _CLASS_SHARE)
     weights = _NARROW_WEIGHTS + diversity * (_DIVERSE_WEIGHTS - _NARROW_WEIGHTS)
-    weights = weights * _ramp(shift / content, 0.6, 2.4) * _ramp(shifts / content, 0.16, 0.8)
+    weights = weights * _ramp(shift / content, 1.7, 2.8) * _ramp(shifts / content, 0.16, 0.8)
     weights[depth:] = 0
     fitted = blend(weights)
     statistics = (fitted.mean, fitted.variance) if weights.max() > 0.05 else None
     return Refit(statistics, weights, diversity, shift)
 
 
-def _measure(
-    probe: Probe, base: Parameters, chunks: Sequence[Pixels]
-) -> tuple[Parameters, list[float]]:
+def _measure(probe: Probe, base: Parameters, frames: Sequence[Pixels]) -> Parameters:
     """Statistics at every layer, with each chunk normalised by all the frames so far."""
-    running, seen, confidences = base, 0, []
-    for chunk in chunks:
-        seen += len(chunk)
-        share = len(chunk) / seen
+    running = base
+    for start in range(0, len(frames), _CHUNK):
+        chunk = np.stack(frames[start : start + _CHUNK])
+        share = len(chunk) / (start + len(chunk))
         feeds = probe_inputs(chunk, running, np.full(len(base.mean), share))
-        logits, mean, variance = probe(feeds)
+        mean, variance = probe(feeds)
         gap = mean - running.mean
         running = replace(
             running,
             mean=running.mean + share * gap,
             variance=(1 - share) * (running.variance + share * gap**2) + share * variance,
         )
-        confidences.append(_confidence(logits))
-    return running, confidences
+    return running
 
 
-def _confidence(logits: Floats) -> float:
-    """The top probabilities' lead over chance, summed over the frames."""
-    return float((softmax(logits).max(axis=1) - 1 / logits.shape[1]).sum()) + 1e-9
+def _diversity(probabilities: Floats) -> float:
+    """From how often two frames share a top class. Ranks, because confidence varies by model."""
+    count, classes = probabilities.shape
+    top = min(5, max(classes // 20, 1))
+    votes = np.bincount(np.argpartition(-probabilities, top - 1)[:, :top].ravel())
+    shared, chance = (votes * (votes - 1)).sum() / (top * count * (count - 1)), top / classes
+    # Under severe corruption, shuffled photos mostly measure under 0.15 and one class over 0.3.
+    return float(_ramp((shared - chance) / np.sqrt(chance), 0.3, 0.15))
 
 
 def _ramp(value: Floats | float, zero: float, one: float) -> Floats:

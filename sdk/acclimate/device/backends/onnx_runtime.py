@@ -35,18 +35,19 @@ class Output(NamedTuple):
 Model = Callable[[Pixels], Output]
 """One set of parameters, ready to classify single frames from any thread."""
 Probe = Callable[[Mapping[str, Array]], list[Floats]]
-"""From `fold.probe_inputs` to the batch's logits, mean and variance."""
+"""From `fold.probe_inputs` to the batch's means and variances."""
 
 
 class Backend:
     name = "onnxruntime"
 
-    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+    def __init__(self, bundle: Bundle, threads: int | None = None, *, live: bool = False) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"threads is {threads}: give 1 or more")
         self._bundle = bundle
         usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
         self._threads = threads or min(len(usable) or os.cpu_count() or 1, 4)
+        self._probe_threads = max(self._threads - live, 1)  # live frames keep a core to themselves
         self.source = self.load(bundle.source)
         self._self_check()
 
@@ -61,12 +62,11 @@ class Backend:
 
         return classify
 
-    def probe(self, parameters: Parameters, *, spare_a_core: bool = False) -> Probe:
+    def probe(self, parameters: Parameters) -> Probe:
         """The probe graph. Its memory is freed with the returned function."""
-        threads = max(self._threads - spare_a_core, 1)
         weights = probe_weights(self._bundle, parameters)
-        session = _session(self._bundle.graph("probe"), weights, threads)
-        return lambda feeds: list(session.run(["logits", "mean", "variance"], feeds))
+        session = _session(self._bundle.graph("probe"), weights, self._probe_threads)
+        return lambda feeds: list(session.run(["mean", "variance"], feeds))
 
     def _self_check(self) -> None:
         tensors = self._bundle.tensors
