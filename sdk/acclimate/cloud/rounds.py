@@ -18,6 +18,7 @@ from acclimate.formats.profile import Header, Profile
 
 _MIN_TRAINING_FRAMES = 16
 _SEVERE_SHIFT = 0.45  # on one class, severity 1 measures 0.2 to 0.35, and severity 5 over 0.55
+_BEYOND_ANY_SCENE = 16  # one clean photo lies about 8 from home
 _MIN_FRAMES_TO_GIVE_UP = 160
 
 
@@ -28,6 +29,8 @@ class Lesson:
     """The teacher's."""
     thumbnails: Floats
     held_out: Array
+    distance: float
+    """From the condition's descriptor to home."""
     live: Profile | None
     neighbour: Profile | None
     """The nearest profile of another condition."""
@@ -103,8 +106,11 @@ def _reason_to_wait(
     That is worth it only where the source model has broken down, and not just on these classes.
     """
     counts = np.bincount(teacher_logits.argmax(axis=1))
-    if thumbnail.overlap(lesson.thumbnails) > 0.3 and counts.max() > 0.8 * counts.sum():
-        return "one scene with one answer has nothing to teach"
+    if thumbnail.one_scene(lesson.thumbnails) > 0.5:
+        if counts.max() > 0.8 * counts.sum():
+            return "one scene with one answer has nothing to teach"
+        if lesson.distance < _BEYOND_ANY_SCENE:
+            return "one scene, whose own look may be all of the shift"
     sample = rng.permutation(len(teacher_logits))[:32]
     student = Student(bundle, bundle.source)
     if gate.agreement(teacher_logits[sample], student.logits(lesson.frames[sample])) >= 0.5:

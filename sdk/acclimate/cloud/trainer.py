@@ -180,6 +180,7 @@ class Trainer:
             np.stack([frame.features for frame in frames]),
             np.stack([frame.thumbnail for frame in frames]),
             np.array([frame.held_out for frame in frames]),
+            float(np.linalg.norm(cluster.centroid)),
             self._profile(condition),
             self._profile(others[int(np.argmin(distances))]) if others else None,
         )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from acclimate.device.backends.onnx_runtime import Backend, Probe
+from acclimate.device.backends.onnx_runtime import Backend, Model, Probe
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
@@ -23,8 +23,9 @@ SCHEDULE = (16, 40, 96, 384, 1536)
 _CHUNK = 8  # larger batches of stem activations are slower per frame, and cost memory
 _MIN_JUDGED_FRAMES, _MAX_JUDGED_FRAMES = 40, 64
 # The most that each stage may move, for frames of one class and for diverse ones.
-_NARROW_WEIGHTS = np.array([1, 1, 1, 0.5, 0])
+_NARROW_WEIGHTS = np.array([1, 1, 1, 0, 0])
 _DIVERSE_WEIGHTS = np.array([1, 1, 1, 0.9, 0.6])
+_JUDGING_WEIGHTS = np.array([1, 1, 1, 0.5, 0])
 _CLASS_SHARE = 0.25  # of one photo's content shift, the part that a whole class has in common
 
 
@@ -42,7 +43,7 @@ class Refit:
     @property
     def needs_help(self) -> bool:
         """False if content alone explains the shift, so that uploads would be wasted."""
-        return self.diversity > 0.5 or self.shift > 0.8 * _CLASS_SHARE
+        return self.diversity > 0.5 or self.shift > 1.6 * _CLASS_SHARE
 
 
 def refit(
@@ -65,23 +66,34 @@ def refit(
             variance=base.variance + share * (measured.variance - base.variance),
         )
 
-    one_scene, diversity = _ramp(thumbnail.overlap(thumbnails), 0.1, 1), 0.0
-    if len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.2:
-        # Judged by a shallow refit: under a severe shift, the source model's answers collapse to
-        # a few classes and a deep refit's scatter over all, whatever the frames show.
-        shallow = backend.load(blend(_NARROW_WEIGHTS))
-        answers = np.stack([shallow(frame).probabilities for frame in frames[:_MAX_JUDGED_FRAMES]])
-        diversity = _diversity(answers) * float(_ramp(one_scene, 0.2, 0))
+    def answers(model: Model) -> Floats:
+        return np.stack([model(frame).probabilities for frame in frames[:_MAX_JUDGED_FRAMES]])
+
+    one_scene, diversity = thumbnail.one_scene(thumbnails), 0.0
+    if len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.5:
+        # Judged after a middling refit: under a severe shift, the source model's answers collapse
+        # to a few classes and a deep refit's scatter over all, whatever the frames show.
+        diversity = _diversity(answers(backend.load(blend(_JUDGING_WEIGHTS)))) * (1 - 2 * one_scene)
 
     shifts = bundle.relative_shifts(base, measured.mean, measured.variance)
     shift = float(shifts[:3].mean())
-    content = 3 * one_scene + _CLASS_SHARE + diversity * (1 / len(frames) - _CLASS_SHARE)
-    weights = _NARROW_WEIGHTS + diversity * (_DIVERSE_WEIGHTS - _NARROW_WEIGHTS)
+    content = 1.5 * one_scene + _CLASS_SHARE + diversity * (1 / len(frames) - _CLASS_SHARE)
+    weights = _NARROW_WEIGHTS + diversity**2 * (_DIVERSE_WEIGHTS - _NARROW_WEIGHTS)
     weights = weights * _ramp(shift / content, 1.7, 2.8) * _ramp(shifts / content, 0.16, 0.8)
     weights[depth:] = 0
     fitted = blend(weights)
-    statistics = (fitted.mean, fitted.variance) if weights.max() > 0.05 else None
-    return Refit(statistics, weights, diversity, shift)
+    if weights.max() < 0.05 or (
+        diversity < 0.5 and _weakens(answers(backend.load(base)), answers(backend.load(fitted)))
+    ):
+        return Refit(None, 0 * weights, diversity, shift)
+    return Refit((fitted.mean, fitted.variance), weights, diversity, shift)
+
+
+def _weakens(before: Floats, after: Floats) -> bool:
+    """Whether the class that the refit sees most often was seen more often without it."""
+    old, new = before.argmax(axis=1), after.argmax(axis=1)
+    leader = np.bincount(new).argmax()
+    return bool((old == leader).sum() > (new == leader).sum())
 
 
 def _measure(probe: Probe, base: Parameters, frames: Sequence[Pixels]) -> Parameters:
