@@ -39,3 +39,10 @@ def test_similar_frames_never_sit_on_both_sides():
     assert len(origins) > 2 * len(scenes)
     assert 10 < held_out.sum() < len(held_out) / 2
     assert not set(origins[held_out]) & set(origins[~held_out])
+
+
+def test_forgetting_everything_does_not_pass():
+    unrelated = np.random.default_rng(1).normal(0, 9, TEACHER.shape)
+    verdict = gate.judge(TEACHER, unrelated, 0.01 * unrelated)
+    assert verdict.gain > 1
+    assert not verdict.passed

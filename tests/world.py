@@ -36,9 +36,10 @@ def picture(label, rng):
 
 
 def night(frames, rng):
-    """Dark, with noise in rows as well as pixels. New statistics alone do not cure it."""
-    rows = rng.normal(0, 14, (*frames.shape[:-2], 1, 1))
-    return (0.25 * frames + rows + rng.normal(10, 14, frames.shape)).clip(0, 255).astype(np.uint8)
+    """Dark, noisy and banded by flicker. New statistics alone do not cure it."""
+    phase = rng.uniform(0, 2 * np.pi, (*frames.shape[:-3], 1, 1, 1))
+    bands = 20 * np.sin(phase + np.arange(SIZE)[:, None, None] * 0.7)
+    return (0.25 * frames + bands + rng.normal(20, 8, frames.shape)).clip(0, 255).astype(np.uint8)
 
 
 def fog(frames, rng):

@@ -1,5 +1,6 @@
 """One model's conditions and profiles, and the signed manifest that lists the live ones."""
 
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -130,7 +131,9 @@ class Catalogue:
                 if c.version or ((c.converged or c.paused) and not c.retired)
             )
             rows = database.query("SELECT sequence FROM manifests WHERE model = ?", self.model_id)
-            manifest = Manifest(self.model_id, rows[0][0] + 1 if rows else 1, entries)
+            # At least the time, so that it still rises after a backup has been restored.
+            sequence = max(rows[0][0] + 1 if rows else 1, int(time.time()))
+            manifest = Manifest(self.model_id, sequence, entries)
             signed = sign(manifest.encode(), database.signing_key)
             sql = "INSERT OR REPLACE INTO manifests VALUES (?, ?, ?)"
             database.query(sql, self.model_id, manifest.sequence, signed)

@@ -11,6 +11,7 @@ from acclimate.formats.arrays import Array, Floats, divergence, softmax
 
 MIN_HELD_OUT = 6
 _MARGIN_NATS = 0.01
+_MIN_KNOWLEDGE = 0.1  # the lead over a uniform guess, as a share of that guess's entropy
 _LOGIT_SCALES = np.geomspace(0.5, 1.5, 23)
 
 Side = Literal["training", "held-out"]
@@ -52,8 +53,11 @@ def judge(teacher_logits: Floats, before: Floats, after: Floats) -> Verdict:
     new, scale = _calibrated_divergence(teacher, after)
     gains = old - new
     error = gains.std(ddof=1) / np.sqrt(len(gains))
+    # A teacher that only guesses is matched best by a model that has forgotten everything.
+    classes = teacher.shape[1]
+    knowledge = divergence(teacher, np.full_like(teacher, 1 / classes)).mean() - new.mean()
     return Verdict(
-        bool(gains.mean() - error > _MARGIN_NATS),
+        bool(gains.mean() - error > _MARGIN_NATS and knowledge > _MIN_KNOWLEDGE * np.log(classes)),
         float(gains.mean()),
         scale,
         agreement(teacher_logits, before),

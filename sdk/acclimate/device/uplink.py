@@ -96,30 +96,11 @@ class Uplink:
 
     def sync(self) -> None:
         """One exchange with the trainer, on the calling thread."""
-        if (transport := self._transport) is None:
-            return
-        self._send(transport)
-        fleet = self.fleet
-        if signed := transport.manifest(fleet.manifest.sequence):
-            self.downloaded_bytes += len(signed)
-            manifest = self._read_manifest(signed)
-            if manifest.sequence <= fleet.manifest.sequence:
-                raise FormatError("the manifest is older than one that this device has seen")
-            self._folder.write("manifest.signed", signed)
-            fleet = replace(fleet, manifest=manifest)
-        wanted, profiles = self._wanted(fleet), dict(fleet.profiles)
-        try:
-            for missing in sorted(wanted - profiles.keys()):
-                signed = transport.profile(*missing)
-                self.downloaded_bytes += len(signed)
-                profiles[missing] = self._read_profile(missing, signed)
-                self._folder.write(_file_name(missing), signed)
-            if profiles.keys() - wanted:
-                profiles = {name: profiles[name] for name in wanted}
-                self._folder.remove("profile-*.signed", keep=map(_file_name, wanted))
-        finally:  # a rollback must take effect even if a download fails
-            if fleet is not self.fleet or profiles.keys() != fleet.profiles.keys():
-                self.fleet = replace(fleet, profiles=profiles)
+        if self._transport is not None:
+            try:
+                self._send(self._transport)
+            finally:  # a trainer that takes no uploads may still have a rollback to tell of
+                self._fetch(self._transport)
 
     def start(self) -> None:
         """Keep calling `sync` in the background."""
@@ -168,6 +149,29 @@ class Uplink:
                 _log.warning("Dropping a frame that the trainer refused: %s", error)
             self.uploaded_bytes += len(data)
             self._spool.popleft()
+
+    def _fetch(self, transport: Transport) -> None:
+        fleet = self.fleet
+        if signed := transport.manifest(fleet.manifest.sequence):
+            self.downloaded_bytes += len(signed)
+            manifest = self._read_manifest(signed)
+            if manifest.sequence <= fleet.manifest.sequence:
+                raise FormatError("the manifest is older than one that this device has seen")
+            self._folder.write("manifest.signed", signed)
+            fleet = replace(fleet, manifest=manifest)
+        wanted, profiles = self._wanted(fleet), dict(fleet.profiles)
+        try:
+            for missing in sorted(wanted - profiles.keys()):
+                signed = transport.profile(*missing)
+                self.downloaded_bytes += len(signed)
+                profiles[missing] = self._read_profile(missing, signed)
+                self._folder.write(_file_name(missing), signed)
+            if profiles.keys() - wanted:
+                profiles = {name: profiles[name] for name in wanted}
+                self._folder.remove("profile-*.signed", keep=map(_file_name, wanted))
+        finally:  # a rollback must take effect even if a download fails
+            if fleet is not self.fleet or profiles.keys() != fleet.profiles.keys():
+                self.fleet = replace(fleet, profiles=profiles)
 
     def _wanted(self, fleet: Fleet) -> set[ProfileId]:
         matches = (fleet.match(descriptor) for descriptor in self._watched)
