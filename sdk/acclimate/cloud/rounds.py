@@ -13,12 +13,12 @@ from acclimate.cloud.teachers import Teacher
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.bundle import Bundle
+from acclimate.formats.descriptor import SCENE_RADIUS
 from acclimate.formats.network import STAGES, Parameters
 from acclimate.formats.profile import Header, Profile
 
 _MIN_TRAINING_FRAMES = 16
 _SEVERE_SHIFT = 0.45  # on one class, severity 1 measures 0.2 to 0.35, and severity 5 over 0.55
-_BEYOND_ANY_SCENE = 16  # one clean photo lies about 8 from home
 _MIN_FRAMES_TO_GIVE_UP = 160
 
 
@@ -109,7 +109,7 @@ def _reason_to_wait(
     if thumbnail.one_scene(lesson.thumbnails) > 0.5:
         if counts.max() > 0.8 * counts.sum():
             return "one scene with one answer has nothing to teach"
-        if lesson.distance < _BEYOND_ANY_SCENE:
+        if lesson.distance < SCENE_RADIUS:
             return "one scene, whose own look may be all of the shift"
     sample = rng.permutation(len(teacher_logits))[:32]
     student = Student(bundle, bundle.source)

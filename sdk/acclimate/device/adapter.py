@@ -200,7 +200,8 @@ class Adapter:
             )
             self.refits += 1
             condition.statistics, self._changed = refit.statistics, True
-            condition.needs_help |= refit.needs_help
+            distance = float(np.linalg.norm(self._bundle.whiten(condition.descriptor)))
+            condition.needs_help |= refit.needs_help(distance)
             if refit.statistics is None and identity is None:
                 self._models.unload(condition)
             if accepted >= CAPACITY and refit.diversity > 0.75:

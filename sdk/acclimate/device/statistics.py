@@ -14,6 +14,7 @@ from acclimate.device.backends.onnx_runtime import Backend, Model, Probe
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
+from acclimate.formats.descriptor import SCENE_RADIUS
 from acclimate.formats.fold import probe_inputs
 from acclimate.formats.network import STAGES, Parameters
 
@@ -39,10 +40,12 @@ class Refit:
     """0 for one class, 1 for a mix as wide as the model's classes."""
     shift: float
     """How far the early stages are from the base, in units of one photo's content shift."""
+    one_scene: float
 
-    @property
-    def needs_help(self) -> bool:
-        """False if content alone explains the shift, so that uploads would be wasted."""
+    def needs_help(self, distance: float) -> bool:
+        """False if content alone may explain a condition at this `distance` from home."""
+        if self.one_scene > 0.5 and distance < SCENE_RADIUS:
+            return False
         return self.diversity > 0.5 or self.shift > 1.6 * _CLASS_SHARE
 
 
@@ -85,8 +88,8 @@ def refit(
     if weights.max() < 0.05 or (
         diversity < 0.5 and _weakens(answers(backend.load(base)), answers(backend.load(fitted)))
     ):
-        return Refit(None, 0 * weights, diversity, shift)
-    return Refit((fitted.mean, fitted.variance), weights, diversity, shift)
+        return Refit(None, 0 * weights, diversity, shift, one_scene)
+    return Refit((fitted.mean, fitted.variance), weights, diversity, shift, one_scene)
 
 
 def _weakens(before: Floats, after: Floats) -> bool:

@@ -18,6 +18,8 @@ SIZE = 68
 RADIUS = 4.3
 """Whitened descriptors closer than this belong to one condition. One class of clean photos
 lies 2.5 to 4.3 from home, and the mildest of the severe corruptions about 5."""
+SCENE_RADIUS = 16.0
+"""One clean scene lies about 8 from home. Within this, its own look may be all of the shift."""
 
 Descriptor = Annotated[
     tuple[Annotated[float, msgspec.Meta(ge=-20, le=20)], ...],
