@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import re
 import subprocess
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import world
 from acclimate.bench import demo
 from acclimate.cli import app
+from acclimate.cloud.trainer import Settings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NIGHT = world.stream(120, seed=16, shift=world.night)[0]
@@ -108,7 +110,9 @@ def test_the_examples_run(bundle_path, folder, trainer, tmp_path):
 def test_a_short_demo_runs_the_whole_loop_on_a_real_resnet(tmp_path, monkeypatch):
     phases = (demo.Phase("Night", "low_light", 130), demo.Phase("Taught", "low_light", 20, True))
     monkeypatch.setattr(demo, "PHASES", phases)
+    monkeypatch.setattr(demo, "TRAINING", Settings(milestones=(32,), quiet_s=3))
     result = CliRunner().invoke(app, ["demo", "--out", str(tmp_path)], catch_exceptions=False)
+    logging.getLogger("acclimate").setLevel(logging.NOTSET)
     assert re.search(r"Uploaded [1-9]\d+ of 150 frames", result.stdout)
     assert "not a benchmark" in result.stdout
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")

@@ -1,7 +1,9 @@
 """Installs into new environments outside the checkout. These need the package index."""
 
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -34,7 +36,8 @@ def test_the_plain_install_runs_a_bundle_and_the_cloud_extra_the_demo(
 
     run(pip, "install", "--no-compile", f"acclimate[cloud] @ {url}").check_returncode()
     assert run(pip, "list").stdout.count("opencv") == 1
+    start = time.monotonic()
     done = run(acclimate, "demo")
-    print(done.stdout, done.stderr)
-    assert "published version 1" in done.stderr
+    print(done.stdout, done.stderr, f"The demo took {time.monotonic() - start:.0f} s")
+    assert re.search(r"downloaded 0\.[1-9]", done.stdout), "a profile reached the device"
     assert (tmp_path / "acclimate-demo/demo.png").exists()

@@ -114,7 +114,7 @@ def test_hard_streams_end_no_worse_than_frozen(streams, gains):
             assert gain >= -1, group
 
 
-@pytest.mark.parametrize("shift", ["low_light", "infrared", "smeared_lens", "colour_cast"])
+@pytest.mark.parametrize("shift", ["low_light", "haze", "infrared", "smeared_lens", "colour_cast"])
 def test_camera_shifts_are_helped(streams, gains, shift):
     scored = shots(streams.private[:100], shift, 5, shift)
     assert gains(shots(streams.public[:64], shift) + scored)[shift] > 0

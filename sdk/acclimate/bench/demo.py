@@ -23,15 +23,16 @@ from acclimate.cloud.uploads import Uploads
 from acclimate.device.classifier import Classifier, Status
 from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
+from acclimate.formats.preprocess import prepare
 from acclimate_export import export_model, load_model
 
 STUDENT = "resnet18.tv_in1k"
 MODES = ("Frozen", "On the device", "Cloud-taught")
-Progress = Callable[[range, str], Iterable[int]]
-"""Wraps a range, with a description, in a progress bar."""
+Progress = Callable[[Iterable[int], str], Iterable[int]]
+"""Wraps steps in a described progress bar, which has a length if they have."""
 
 _REFERENCE_FRAMES = 96
-_TRAINING = Settings(milestones=(128,), quiet_s=5)
+TRAINING = Settings(milestones=(128,), quiet_s=5, min_frames=100)
 _WAIT_STEPS, _WAIT_STEP_S = 1200, 0.5
 
 
@@ -44,11 +45,12 @@ class Phase:
 
 
 PHASES = (
-    Phase("Clear", "clean", 60),
+    Phase("Clear", "clean", 40),
     Phase("Night falls", "low_light", 290),
-    Phase("Night, after training", "low_light", 160, waits_for_trainer=True),
-    Phase("Clear again", "clean", 60),
-    Phase("Night returns", "low_light", 100),
+    Phase("Night, taught", "low_light", 120, waits_for_trainer=True),
+    Phase("Clear again", "clean", 40),
+    Phase("Night returns", "low_light", 80),
+    Phase("Fog, not yet taught", "haze", 100),
 )
 
 
@@ -69,12 +71,13 @@ def export_student(paths: Sequence[Path]) -> Bundle:
 def play(bundle: Bundle, paths: Sequence[Path], teacher: str | None, progress: Progress) -> Result:
     result = Result({mode: [] for mode in MODES})
     camera = footage(paths, bundle.header.recipe, rng := np.random.default_rng(0))
+    sample = prepare(paths[0], bundle.header.recipe)
     with ExitStack() as stack:
         database = Database(Path(stack.enter_context(TemporaryDirectory())))
         stack.callback(database.close)
         server, token = Server(), enroll(database, "demo")[1].encode()
         stack.enter_context(
-            server.running(bundle, database, load_teacher(bundle, teacher), _TRAINING)
+            server.running(bundle, database, load_teacher(bundle, teacher), TRAINING)
         )
         frozen, _, taught = classifiers = [
             stack.enter_context(Classifier(bundle, adapt=False)),
@@ -92,7 +95,7 @@ def play(bundle: Bundle, paths: Sequence[Path], teacher: str | None, progress: P
                 truth = frozen.predict(clean, "rgb").index
                 for mode, classifier in zip(MODES, classifiers, strict=True):
                     result.right[mode][-1].append(classifier.predict(frame, "rgb").index == truth)
-            result.samples.append(frame)
+            result.samples.append(shifted(sample, phase.shift, 5, seed=0))
         result.status = taught.status()
     return result
 
@@ -100,11 +103,11 @@ def play(bundle: Bundle, paths: Sequence[Path], teacher: str | None, progress: P
 def _wait_for_trainer(server: Server, database: Database, progress: Progress) -> None:
     """The camera pauses, so that two cores are enough. A real one would carry on."""
     idle_s = 0.0
-    for _ in progress(range(_WAIT_STEPS), "The trainer labels and distils"):
+    for _ in progress(iter(range(_WAIT_STEPS)), "The trainer labels and distils"):
         time.sleep(_WAIT_STEP_S)
         busy = not server.idle.is_set() or Uploads(database).waiting(1)
         idle_s = 0 if busy else idle_s + _WAIT_STEP_S
-        if idle_s > _TRAINING.quiet_s + 1:  # by now the device has polled too
+        if idle_s > TRAINING.quiet_s + 1:  # by now the device has polled too
             return
 
 
@@ -114,14 +117,14 @@ def time_it(bundle: Bundle, paths: Sequence[Path]) -> dict[str, float]:
 
 
 def plot(result: Result, path: Path) -> None:
-    figure = Figure(figsize=(10, 5.5), layout="constrained")
+    figure = Figure(figsize=(11, 5.5), layout="constrained")
     grid = figure.add_gridspec(2, len(PHASES), height_ratios=(1, 2.2))
     for column, (phase, sample) in enumerate(zip(PHASES, result.samples, strict=True)):
         axes = figure.add_subplot(grid[0, column], title=phase.name)
         axes.imshow(sample)
         axes.set_axis_off()
     axes = figure.add_subplot(
-        grid[1, :], xlabel="Frame", ylabel="Same answer as on the clean crop, %", ylim=(0, 103)
+        grid[1, :], xlabel="Frame", ylabel="Answers as on the clean crop, %", ylim=(0, 103)
     )
     starts = np.cumsum([0, *(phase.frames for phase in PHASES)])
     for mode, colour in zip(MODES, ("#777777", "#0072b2", "#d55e00"), strict=True):
@@ -133,6 +136,6 @@ def plot(result: Result, path: Path) -> None:
     for start, phase in zip(starts, PHASES, strict=False):
         if phase.shift != "clean":
             axes.axvspan(start, start + phase.frames, color="#000033", alpha=0.06, linewidth=0)
-    axes.legend(loc="lower left")
+    figure.legend(loc="outside lower center", ncols=len(MODES))
     figure.suptitle("Acclimate on a simulated camera: a demonstration, not a benchmark")
     figure.savefig(path, dpi=110)

@@ -13,8 +13,8 @@ from acclimate.formats.preprocess import Recipe, decode, prepare
 
 # Public domain or CC0, and shipped inside the scikit-image package, which gives the credits.
 _SAMPLES = (
-    *("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png"),
-    *("brick.png", "gravel.png", "hubble_deep_field.jpg", "retina.jpg"),
+    *("chelsea.png", "astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png"),
+    *("brick.png", "gravel.png", "retina.jpg"),
 )
 _MAX_PHOTOS = 512
 _SHOT_FRAMES = 2

@@ -19,6 +19,11 @@ def _low_light(image: Array, strength: float, rng: np.random.Generator) -> Array
     return np.asarray(signal + np.sqrt(variance) * rng.standard_normal(image.shape, np.float32))
 
 
+def _haze(image: Array, strength: float, rng: np.random.Generator) -> Array:
+    """Even fog: little contrast is left above a bright veil."""
+    return np.asarray(image + strength * (0.92 * (185 - image) + rng.normal(0, 0.5, image.shape)))
+
+
 def _infrared(image: Array, strength: float, rng: np.random.Generator) -> Array:
     """Monochrome, led by the red channel, under an illuminator that favours the centre."""
     y, x = np.ogrid[-1 : 1 : len(image) * 1j, -1 : 1 : image.shape[1] * 1j]
@@ -52,6 +57,7 @@ def _covered(image: Array, strength: float, rng: np.random.Generator) -> Array:
 CAMERA_SHIFTS: dict[str, Shift] = {
     "clean": lambda image, *_: image,
     "low_light": _low_light,
+    "haze": _haze,
     "infrared": _infrared,
     "smeared_lens": _smeared_lens,
     "colour_cast": _colour_cast,

@@ -1,6 +1,7 @@
 """`acclimate demo`"""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,7 @@ def demo(
     from acclimate.cloud.compute import keep_freed_memory
 
     keep_freed_memory()
+    logging.getLogger("acclimate").setLevel(logging.WARNING)
     paths, console = footage.photo_paths(images), Console(markup=False, highlight=False)
     console.print(f"Exporting {demo.STUDENT}. The first run downloads two models, about 400 MB.")
     bundle = demo.export_student(paths)
@@ -47,12 +49,10 @@ def demo(
             f"downloaded {status.downloaded_bytes / 1e6:.2f} MB"
         )
     console.print(f"Wrote {out / 'demo.png'} and {out / 'model.acclimate'}")
-    console.print(
-        "This is a demonstration, not a benchmark: it learns and scores on the same photos."
-    )
+    console.print("A demonstration, not a benchmark: it learns and scores on the same photos.")
 
 
-def _progress(steps: range, description: str) -> Iterator[int]:
+def _progress(steps: Iterable[int], description: str) -> Iterator[int]:
     from rich.progress import track
 
     yield from track(steps, f"{description:31}")
