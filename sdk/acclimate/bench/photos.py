@@ -19,7 +19,7 @@ from acclimate.formats.preprocess import Recipe, prepare
 Item = TypeVar("Item")
 
 TUNING_PHOTOS = 1116
-"""Of the shuffled photos, these first ones chose the settings. Reports score the others."""
+"""Of the shuffled photos, these first ones are for choosing settings. Reports score others."""
 
 
 @dataclass(frozen=True)

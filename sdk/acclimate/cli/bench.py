@@ -40,6 +40,18 @@ def loop(
 
 
 @app.command()
+def clean(bundle: BundlePath, photos: Photos) -> None:
+    """Accuracy on unchanged photos, beside PyTorch."""
+    from acclimate.bench.clean import measure
+    from acclimate.cloud.compute import keep_freed_memory
+    from acclimate.formats.bundle import Bundle
+
+    keep_freed_memory()
+    for name, accuracy in measure(Bundle.load(bundle), photos).items():
+        typer.echo(f"{name:26}{accuracy:8.2%}")
+
+
+@app.command()
 def stress(
     bundle: BundlePath,
     data: Annotated[Path, typer.Argument(help="Holds photos/, runs/ and videos/.")],

@@ -62,10 +62,7 @@ def run_round(
     # Re-centring removes the condition from the teacher's features. On few classes it would
     # remove the classes too.
     logits = teacher.logits(lesson.features - diversity * lesson.features.mean(axis=0))
-    tests, answers = lesson.frames[held_out], logits[held_out]
     live = lesson.live if lesson.live and lesson.live.header.depth else None
-    before = Student(bundle, live.parameters if live else source).logits(tests)
-
     if (
         live is None
         and diversity < 0.5
@@ -80,6 +77,8 @@ def run_round(
     )
     enough = len(logits) >= _MIN_FRAMES_TO_GIVE_UP
     header = structs.replace(header, depth=depth)
+    tests, answers = lesson.frames[held_out], logits[held_out]
+    before = Student(bundle, live.parameters if live else source).logits(tests)
     # Judge what devices will get: the profile after its quantisation.
     candidate = Profile.decode(Profile(header, trained).encode(bundle), bundle).parameters
     verdict = gate.judge(answers, before, Student(bundle, candidate).logits(tests))
