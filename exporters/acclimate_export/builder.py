@@ -9,6 +9,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from acclimate.formats.arrays import Array
+from acclimate.formats.fold import weight_file
 
 _OPSET = 17
 _IR_VERSION = 8
@@ -35,7 +36,7 @@ class Builder:
         """An initializer that is marked external and left empty."""
         tensor = TensorProto(name=name, data_type=_element(dtype), dims=shape)
         tensor.data_location = TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value="weights")
+        tensor.external_data.add(key="location", value=weight_file(name))
         self._graph.initializer.append(tensor)
         return name
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from acclimate.errors import ExportError
 from acclimate.formats.arrays import Array, Pixels
-from acclimate.formats.bundle import Bundle, Header, Precision, model_id
+from acclimate.formats.bundle import SERVE_GRAPHS, Bundle, Header, Precision, model_id
 from acclimate.formats.descriptor import Whitening, describe
 from acclimate_export import calibrate, graphs
 from acclimate_export.load import Model
@@ -35,7 +35,7 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
     """Build and check a bundle.
 
     `reference` holds frames of the home condition, prepared by the model's recipe. Without a
-    `precision`, the bundle serves INT8 unless that costs more than a point of accuracy.
+    `precision`, a GPU serves FP16, and a CPU INT8 unless that costs over a point of accuracy.
     """
     if len(reference) < MIN_REFERENCE:
         raise ExportError(
@@ -56,6 +56,7 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
         recipe,
         network,
         precision="fp32",
+        gpu_precision=precision or "fp16",
         activation_scales={},
         content_shift=(),
     )
@@ -63,6 +64,7 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
         "descriptor/home": whitening.home,
         "descriptor/whitening": whitening.matrix,
         "graph/fp32": _tensor(graphs.float_graph(network, recipe, classes)),
+        "graph/fp16": _tensor(graphs.float_graph(network, recipe, classes, half=True)),
         "graph/probe": _tensor(graphs.probe_graph(network, recipe, classes)),
         "check/input": _test_card(recipe.size),
     }
@@ -70,6 +72,7 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
     sample = np.random.default_rng(0).permutation(reference)[:_CALIBRATION_FRAMES]
     grids = calibrate.activation_grids(draft, sample)
     tensors["graph/int8"] = _tensor(graphs.int8_graph(network, recipe, classes, grids))
+    tensors["graph/qdq"] = _tensor(graphs.qdq_graph(network, recipe, classes, grids))
     header = replace(
         header,
         activation_scales={name: grid.scale for name, grid in grids.items()},
@@ -79,16 +82,18 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
 
     checks = verify(draft, module, traced.norms, reference)
     for check in checks:
-        if check.graph != "int8" and not check.error <= _MAX_FLOAT_ERROR:
+        if check.graph not in ("int8", "qdq") and not check.error <= _MAX_FLOAT_ERROR:
             raise ExportError(
                 f"the {check.graph} graph differs from PyTorch by {check.error:.1%} in the "
                 f"{check.state} state, so this network cannot be exported faithfully"
             )
     cost = next(c.cost for c in checks if (c.graph, c.state) == ("int8", "source"))
-    precision = precision or ("int8" if cost <= MAX_INT8_COST else "fp32")
+    if precision == "int8" or (precision is None and cost <= MAX_INT8_COST):
+        header = replace(header, precision="int8")
     card = tensors["check/input"][None]
-    tensors[f"check/{precision}"] = serve_logits(draft, draft.source, precision, card)[0]
-    return Export(Bundle(replace(header, precision=precision), tensors), checks, cost)
+    for graph in SERVE_GRAPHS:
+        tensors[f"check/{graph}"] = serve_logits(draft, draft.source, graph, card)[0]
+    return Export(Bundle(header, tensors), checks, cost)
 
 
 def _tensor(graph: bytes) -> Array:

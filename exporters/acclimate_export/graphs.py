@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from acclimate.formats.fold import PROBE_VECTORS
 from acclimate.formats.network import EPSILON, INPUT, Add, Conv, Network, Pool
 from acclimate.formats.preprocess import Recipe
 from acclimate_export.builder import Builder
-
-_PROBE_VECTORS = ("gamma", "beta", "prior_mean", "prior_variance", "weight")
 
 
 class Grid(NamedTuple):
@@ -22,20 +21,63 @@ class Grid(NamedTuple):
     scale: float
     zero: int
 
+    @property
+    def signed_scale(self) -> float:
+        """The step of the symmetric int8 grid that covers the same range."""
+        return self.scale * max(self.zero, 255 - self.zero) / 127
 
-def float_graph(network: Network, recipe: Recipe, classes: int, *, taps: bool = False) -> bytes:
-    """The FP32 serve graph. With `taps`, every layer's output follows the usual two."""
+
+def float_graph(
+    network: Network, recipe: Recipe, classes: int, *, half: bool = False, taps: bool = False
+) -> bytes:
+    """The FP32 or FP16 serve graph. With `taps`, every layer's output follows the usual two."""
     graph = Builder("serve")
 
     def folded(conv: Conv, value: str) -> str:
-        weight = graph.weight(f"{conv.name}/weight", "float32", conv.shape)
-        bias = graph.weight(f"{conv.name}/bias", "float32", conv.shape[:1])
-        return graph.node("Conv", value, weight, bias, **_geometry(conv))
+        weights = _folded_weights(graph, conv, "float16" if half else "float32")
+        return graph.node("Conv", value, *weights, **_geometry(conv))
 
-    values = _float_layers(graph, network, recipe, folded)
-    _head(graph, values[network.layers[-1].name], network, classes)
+    def cast(value: str, to: int) -> str:
+        return graph.node("Cast", value, to=to) if half else value
+
+    image = cast(_normalised(graph, recipe, 1), TensorProto.FLOAT16)
+    values = _float_layers(graph, network, image, folded)
+    _head(graph, cast(values[network.layers[-1].name], TensorProto.FLOAT), network, classes)
     for layer in network.layers if taps else ():
         graph.output(f"tap/{layer.name}", values[layer.name])
+    return graph.finish()
+
+
+def qdq_graph(network: Network, recipe: Recipe, classes: int, grids: Mapping[str, Grid]) -> bytes:
+    """TensorRT's INT8 serve graph: float weights and biases, with signed Q/DQ pairs.
+
+    The stem stays float, so that a dark frame is not rounded twice. A convolution that only feeds
+    a sum is not rounded either, which lets TensorRT fuse the two.
+    """
+    graph = Builder("serve")
+    fused = {layer.source for layer in network.layers if isinstance(layer, Add)}
+    fused &= {conv.name for conv in network.convs if not conv.relu}
+    fused -= {layer.source for layer in network.layers if not isinstance(layer, Add)}
+
+    def rounded(value: str, scale: str, shape: tuple[int, ...], **axis: int) -> str:
+        grid = scale, graph.constant(np.zeros(shape), "int8")
+        levels = graph.node("QuantizeLinear", value, *grid, **axis)
+        return graph.node("DequantizeLinear", levels, *grid, **axis)
+
+    def folded(conv: Conv, value: str) -> str:
+        weight, bias = _folded_weights(graph, conv, "float32")
+        if conv.source != INPUT:
+            scale = graph.weight(f"{conv.name}/scale", "float32", conv.shape[:1])
+            weight = rounded(weight, scale, conv.shape[:1], axis=0)
+        return graph.node("Conv", value, weight, bias, **_geometry(conv))
+
+    def output(name: str, value: str) -> str:
+        if name in fused:
+            return value
+        return rounded(value, graph.constant(grids[name].signed_scale, "float32"), ())
+
+    values = _float_layers(graph, network, _normalised(graph, recipe, 1), folded, output)
+    _head(graph, values[network.layers[-1].name], network, classes)
     return graph.finish()
 
 
@@ -46,7 +88,7 @@ def probe_graph(network: Network, recipe: Recipe, classes: int) -> bytes:
     `weight`. Besides logits and features, the graph returns the batch's `mean` and `variance`.
     """
     graph = Builder("probe")
-    inputs = [graph.input(name, "float32", [network.channels]) for name in _PROBE_VECTORS]
+    inputs = [graph.input(name, "float32", [network.channels]) for name in PROBE_VECTORS]
     spans = {conv.name: span for conv, span in network.spans()}
     means, variances = [], []
     node = graph.node
@@ -72,8 +114,8 @@ def probe_graph(network: Network, recipe: Recipe, classes: int) -> bytes:
         mixed = node("Add", prior_mean, move), node("Add", prior_variance, growth)
         return node("BatchNormalization", value, gamma, beta, *mixed, epsilon=EPSILON)
 
-    values = _float_layers(graph, network, recipe, hooked)
-    _head(graph, values[network.layers[-1].name], network, classes)
+    values = _float_layers(graph, network, _normalised(graph, recipe, "frames"), hooked)
+    _head(graph, values[network.layers[-1].name], network, classes, "frames")
     graph.output("mean", node("Concat", *means, axis=0), [network.channels])
     graph.output("variance", node("Concat", *variances, axis=0), [network.channels])
     return graph.finish()
@@ -124,24 +166,39 @@ def _padded_pixels(graph: Builder, recipe: Recipe, margin: int) -> str:
     return graph.node("Transpose", value, perm=[0, 3, 1, 2])
 
 
-def _float_layers(
-    graph: Builder, network: Network, recipe: Recipe, convolve: Callable[[Conv, str], str]
-) -> dict[str, str]:
-    value = graph.input("image", "uint8", ["frames", recipe.size, recipe.size, 3])
+def _normalised(graph: Builder, recipe: Recipe, frames: int | str) -> str:
+    value = graph.input("image", "uint8", [frames, recipe.size, recipe.size, 3])
     value = graph.node("Cast", value, to=TensorProto.FLOAT)
     value = graph.node("Transpose", value, perm=[0, 3, 1, 2])
     mean, deviation = (255 * np.reshape(v, (1, 3, 1, 1)) for v in (recipe.mean, recipe.deviation))
     value = graph.node("Sub", value, graph.constant(mean, "float32"))
-    values = {INPUT: graph.node("Mul", value, graph.constant(1 / deviation, "float32"))}
+    return graph.node("Mul", value, graph.constant(1 / deviation, "float32"))
+
+
+def _folded_weights(graph: Builder, conv: Conv, dtype: str) -> tuple[str, str]:
+    weight = graph.weight(f"{conv.name}/weight", dtype, conv.shape)
+    return weight, graph.weight(f"{conv.name}/bias", dtype, conv.shape[:1])
+
+
+def _float_layers(
+    graph: Builder,
+    network: Network,
+    image: str,
+    convolve: Callable[[Conv, str], str],
+    output: Callable[[str, str], str] = lambda _, value: value,
+) -> dict[str, str]:
+    """`output` takes a layer's name and value, and gives the value that later layers read."""
+    values = {INPUT: image}
     for layer in network.layers:
         if isinstance(layer, Pool):
-            values[layer.name] = _pool(graph, layer, values[layer.source])
-            continue
-        if isinstance(layer, Conv):
+            value = _pool(graph, layer, values[layer.source])
+        elif isinstance(layer, Conv):
             value = convolve(layer, values[layer.source])
         else:
             value = graph.node("Add", values[layer.source], values[layer.other])
-        values[layer.name] = graph.node("Relu", value) if layer.relu else value
+        if not isinstance(layer, Pool) and layer.relu:
+            value = graph.node("Relu", value)
+        values[layer.name] = output(layer.name, value)
     return values
 
 
@@ -167,10 +224,13 @@ def _pool(graph: Builder, pool: Pool, value: str) -> str:
     return graph.node("AveragePool", value, count_include_pad=int(pool.count_padding), **window)
 
 
-def _head(graph: Builder, value: str, network: Network, classes: int) -> None:
-    features = graph.node("Flatten", graph.node("GlobalAveragePool", value))
-    weight = graph.weight("head/weight", "float32", (classes, network.features))
+def _head(
+    graph: Builder, value: str, network: Network, classes: int, frames: int | str = 1
+) -> None:
+    """A 1x1 convolution, since a refittable engine of TensorRT 11.3 may lose a Gemm's bias."""
+    features = graph.node("GlobalAveragePool", value)
+    weight = graph.weight("head/weight", "float32", (classes, network.features, 1, 1))
     bias = graph.weight("head/bias", "float32", (classes,))
-    logits = graph.node("Gemm", features, weight, bias, transB=1)
-    graph.output("logits", logits, ["frames", classes])
-    graph.output("features", features, ["frames", network.features])
+    logits = graph.node("Conv", features, weight, bias, kernel_shape=[1, 1])
+    graph.output("logits", graph.node("Flatten", logits), [frames, classes])
+    graph.output("features", graph.node("Flatten", features), [frames, network.features])

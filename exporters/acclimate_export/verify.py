@@ -9,13 +9,14 @@ import torch
 from torch import nn
 
 from acclimate.formats.arrays import Floats, Pixels, softmax
-from acclimate.formats.bundle import Bundle, Precision
+from acclimate.formats.bundle import SERVE_GRAPHS, Bundle, ServeGraph
 from acclimate.formats.fold import probe_inputs, probe_weights, serve_weights
 from acclimate.formats.network import Parameters
 from acclimate.formats.preprocess import Recipe
 from acclimate_export.builder import open_session
 
 _BATCH = 16
+_FRAMES: dict[ServeGraph, int | None] = {"int8": None, "qdq": 64, "fp16": 16, "fp32": 16}
 
 
 @dataclass(frozen=True)
@@ -64,20 +65,21 @@ def verify(bundle: Bundle, module: nn.Module, norms: list[str], frames: Pixels) 
 
 
 def serve_logits(
-    bundle: Bundle, parameters: Parameters, precision: Precision, frames: Pixels
+    bundle: Bundle, parameters: Parameters, graph: ServeGraph, frames: Pixels
 ) -> Floats:
-    session = open_session(bundle.graph(precision), serve_weights(bundle, parameters, precision))
+    session = open_session(bundle.graph(graph), serve_weights(bundle, parameters, graph))
     return np.concatenate([session.run(["logits"], {"image": frame[None]})[0] for frame in frames])
 
 
 def _serve_checks(
     bundle: Bundle, parameters: Parameters, state: str, frames: Pixels, expected: Floats
 ) -> list[Check]:
-    exact = serve_logits(bundle, parameters, "fp32", frames[:32])
-    return [
-        Check.of("fp32", state, exact, expected[:32]),
-        Check.of("int8", state, serve_logits(bundle, parameters, "int8", frames), expected),
-    ]
+    checks = []
+    for graph in SERVE_GRAPHS:
+        count = _FRAMES[graph]
+        logits = serve_logits(bundle, parameters, graph, frames[:count])
+        checks.append(Check.of(graph, state, logits, expected[:count]))
+    return checks
 
 
 def _batch_statistics_logits(

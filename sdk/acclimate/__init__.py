@@ -13,16 +13,19 @@ from acclimate.errors import (
 )
 
 if TYPE_CHECKING:
-    from acclimate.device.classifier import Classifier, Prediction, Status
+    from acclimate.device.camera import Camera
+    from acclimate.device.classifier import Classifier, Prediction, Prepared, Status
 
 __all__ = [
     "AcclimateError",
     "BackendError",
+    "Camera",
     "Classifier",
     "ExportError",
     "FormatError",
     "InputError",
     "Prediction",
+    "Prepared",
     "Status",
     "TrainerError",
 ]
@@ -31,5 +34,6 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that the CLI and the trainer start without the device runtime.
     if name in __all__:
-        return getattr(import_module("acclimate.device.classifier"), name)
+        module = "camera" if name == "Camera" else "classifier"
+        return getattr(import_module(f"acclimate.device.{module}"), name)
     raise AttributeError(f"module 'acclimate' has no attribute {name!r}")

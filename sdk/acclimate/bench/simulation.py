@@ -7,7 +7,7 @@ stream time, so that is the update delay.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +18,9 @@ from acclimate.cloud.teachers import Teacher
 from acclimate.cloud.trainer import Settings, Trainer
 from acclimate.cloud.uploads import Uploads
 from acclimate.device.adapter import Adapter, Served
-from acclimate.device.backends import Backend, Model, Output
-from acclimate.device.backends.onnx_runtime import Probe
-from acclimate.device.jobs import Jobs
+from acclimate.device.backends import Backend, Model, Output, Probe, usable_cores
+from acclimate.device.backends.onnx_runtime import OnnxRuntime
+from acclimate.device.jobs import Jobs, new_lanes
 from acclimate.device.state import StateFolder
 from acclimate.device.uplink import Uplink
 from acclimate.errors import TrainerError
@@ -42,16 +42,16 @@ def _digest(*arrays: Array | float) -> bytes:
     return digest.digest()
 
 
-class RememberingBackend(Backend):
+class RememberingBackend(OnnxRuntime):
     """Computes nothing twice. Streams repeat their frames, and runs share their first steps."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._outputs: OrderedDict[bytes, Output] = OrderedDict()
         self._probes: dict[bytes, list[Floats]] = {}
-        super().__init__(bundle)
+        super().__init__(bundle, usable_cores())
 
-    def load(self, parameters: Parameters) -> Model:
-        model, name = super().load(parameters), _name(parameters)
+    def load(self, parameters: Parameters, sample: Pixels) -> Model:
+        model, name = super().load(parameters, sample), _name(parameters)
 
         def classify(frame: Pixels) -> Output:
             if (output := self._outputs.get(key := name + _digest(frame))) is None:
@@ -143,9 +143,12 @@ class Device:
         self._cloud, self._frames = cloud, 0
         folder = StateFolder(state, bundle.header.model_id)
         self.uplink = Uplink(bundle, folder, cloud, cloud.key if cloud else None)
-        jobs, rng = Jobs(replay=True), np.random.default_rng(seed)
+        jobs, rng = Jobs(new_lanes(), replay=True), np.random.default_rng(seed)
         self.adapter = Adapter(bundle, backend, folder, self.uplink, jobs, rng)
-        self.close: Callable[[], None] = self.adapter.close
+
+    def close(self) -> None:
+        self.adapter.finish()
+        self.adapter.save()
 
     def serve(self, frame: Pixels, *, private: bool = False) -> Served:
         """A `private` frame is never uploaded, so the trainer can be scored on it."""

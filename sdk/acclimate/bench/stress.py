@@ -1,6 +1,5 @@
 """The stress benchmark: plays each stream frozen, on the device alone and with a trainer."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from acclimate.bench.process import resident_mb
 from acclimate.bench.simulation import Cloud, Device, RememberingBackend
 from acclimate.bench.streams import LEARNING_FRAMES, Shot, Streams
 from acclimate.bench.stress_report import Answer, Record
@@ -123,7 +123,7 @@ class Stress:
     def videos(self) -> None:
         for path in sorted((self._data / "videos").iterdir()):
             recipe = self._bundle.header.recipe
-            frames = [prepare(frame.image, recipe, "bgr") for frame in open_source(path)]
+            frames = [prepare(frame.image, recipe, "bgr") for frame in open_source(path).frames]
             with self._fleet() as cloud, self._device(cloud) as device:
                 counts = []
                 for _ in range(2):
@@ -151,7 +151,7 @@ class Stress:
                 if mode == "cloud" and shift != "clean":
                     name = "uploads per return" if visit else "uploads per first visit"
                     record.count(name, device.uplink.uploaded_frames - before)
-            sizes.append((disk_bytes(), _resident_bytes()))
+            sizes.append((disk_bytes(), 1e6 * resident_mb()))
         if mode == "cloud":
             for name, middle, last in zip(("disk", "memory"), sizes[9], sizes[-1], strict=True):
                 record.count(f"MB of {name} gained from visit 10 to 20", (last - middle) / 1e6)
@@ -208,7 +208,3 @@ SCENARIOS: dict[str, Callable[[Stress], None]] = {
     "cycle": Stress.cycle,
     "videos": Stress.videos,
 }
-
-
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from acclimate.cli import bench, demo, export, fleet, run, serve
+from acclimate.cli import bench, demo, doctor, export, fleet, run, serve
 from acclimate.errors import AcclimateError
 
 _CLOUD_PACKAGES = {"fastapi", "matplotlib", "onnx", "skimage", "timm", "torch", "uvicorn"}
@@ -19,7 +19,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, export.export, run.run, serve.serve):
+for command in (
+    demo.demo,
+    export.export,
+    export.export_engines,
+    run.run,
+    serve.serve,
+    doctor.doctor,
+):
     app.command()(command)
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(bench.app, name="bench")

@@ -1,10 +1,12 @@
-"""`acclimate export`"""
+"""`acclimate export` and `acclimate export-engines`"""
 
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from acclimate.errors import BackendError
 
 if TYPE_CHECKING:
     from acclimate.formats.bundle import Precision
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 class Choice(str, Enum):
     auto = "auto"
     int8 = "int8"
+    fp16 = "fp16"
     fp32 = "fp32"
 
 
@@ -41,7 +44,11 @@ def export(
     student = load_model(model, crop=crop)
     frames = read_sample(paths, student.recipe, MAX_REFERENCE)
     typer.echo(f"Calibrating and checking {student.name} on {len(frames)} reference images")
-    forced: dict[Choice, Precision] = {Choice.int8: "int8", Choice.fp32: "fp32"}
+    forced: dict[Choice, Precision] = {
+        Choice.int8: "int8",
+        Choice.fp16: "fp16",
+        Choice.fp32: "fp32",
+    }
     result = export_model(student, frames, forced.get(precision))
     typer.echo(f"{'Graph':7}{'State':9}{'Frames':>7}{'Top-1 agreement':>17}{'Logit error':>13}")
     for c in result.checks:
@@ -53,4 +60,21 @@ def export(
     typer.echo(f"{cost}.")
     result.bundle.save(out)
     size = out.stat().st_size / 1e6
-    typer.echo(f"Wrote {out}: model {header.model_id}, {header.precision.upper()}, {size:.0f} MB")
+    typer.echo(
+        f"Wrote {out} ({size:.0f} MB): model {header.model_id}, {header.precision.upper()} on a "
+        f"CPU and {header.gpu_precision.upper()} on TensorRT"
+    )
+
+
+def export_engines(
+    bundle: Annotated[Path, typer.Argument(help="The file that `export` wrote.")],
+) -> None:
+    """On the device: build and check its TensorRT engines now, instead of at the first start."""
+    from acclimate.device.backends import open_backend
+    from acclimate.formats.bundle import Bundle
+
+    backend = open_backend(Bundle.load(bundle), "tensorrt")
+    for path in backend.engine_files:
+        if not path.exists():
+            raise BackendError(f"the engine was built, but could not be saved as {path}")
+        typer.echo(f"Ready: {path}")

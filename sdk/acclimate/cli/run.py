@@ -2,6 +2,9 @@
 
 import json
 import os
+import signal
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,12 +13,21 @@ import typer
 from acclimate.errors import InputError
 
 if TYPE_CHECKING:
-    from acclimate import Prediction, Status
+    from acclimate import Camera, Prediction, Prepared, Status
+    from acclimate.cli.display import Recording, Window
+    from acclimate.device.sources import Frame
+    from acclimate.formats.preprocess import Region
 
 
 def run(
     bundle: Annotated[Path, typer.Argument(help="The file that `export` wrote.")],
-    source: Annotated[Path, typer.Argument(help="An image, a folder of images or a video file.")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="An image, a folder, a video, a webcam's number, a URL or a GStreamer pipeline.",
+            envvar="ACCLIMATE_SOURCE",
+        ),
+    ],
     state: Annotated[
         Path | None, typer.Option(help="Keep conditions and profiles here across restarts.")
     ] = None,
@@ -31,6 +43,17 @@ def run(
         bool, typer.Option("--shadow", help="Serve the frozen answers, and record the adapted.")
     ] = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print one JSON object a frame.")] = False,
+    roi: Annotated[
+        str | None, typer.Option(help="LEFT,TOP,WIDTH,HEIGHT, as shares of the frame from 0 to 1.")
+    ] = None,
+    show: Annotated[bool, typer.Option("--show", help="Show the answers in a window.")] = False,
+    output: Annotated[
+        Path | None, typer.Option(help="Write them to a video file.", dir_okay=False)
+    ] = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(help="tensorrt, onnxruntime-cuda or onnxruntime. Default: the fastest."),
+    ] = None,
     threads: Annotated[int | None, typer.Option(help="For inference.", min=1)] = None,
     allow_http: Annotated[
         bool, typer.Option("--allow-http", help="Allow plain HTTP to another host.")
@@ -38,34 +61,104 @@ def run(
 ) -> None:
     """Classify frames, adapting to their condition. Exits with 1 if a file was unreadable."""
     from acclimate import Classifier
-    from acclimate.device.sources import open_source, paced
+    from acclimate.cli.display import annotated
+    from acclimate.device.sources import ahead, open_source, paced
 
-    token = os.environ.get("ACCLIMATE_TOKEN")
-    if token_file:
-        token = token_file.read_text("utf-8-sig", errors="replace")
-    frames, skipped = open_source(source), 0
-    with Classifier(
-        bundle,
-        state,
-        server,
-        token,
-        adapt=adapt,
-        shadow=shadow,
-        replay=True,
-        threads=threads,
-        allow_http=allow_http,
-    ) as classifier:
-        for frame in paced(frames, fps) if fps else frames:
+    region, skipped = None if roi is None else _region(roi), 0
+    if output and os.path.realpath(output) == os.path.realpath(source):
+        raise InputError("--output would overwrite the source: give it another name")
+    with ExitStack() as stack:
+        feed = open_source(source)
+        camera = feed.camera and stack.enter_context(feed.camera)
+        classifier = Classifier(
+            bundle,
+            state,
+            server,
+            read_token(token_file),
+            adapt=adapt,
+            shadow=shadow,
+            replay=camera is None,
+            threads=threads,
+            backend=backend,
+            allow_http=allow_http,
+        )
+        stack.enter_context(classifier)
+        ending = _Ending(camera)
+        screens = _screens(stack, output, fps or feed.fps, ending if show else None)
+
+        def prepare(frame: "Frame") -> "Prepared":
+            return classifier.prepare(frame.image, "bgr", region=region)
+
+        # A live frame must not wait behind others.
+        steps = (
+            ((frame, partial(prepare, frame)) for frame in feed.frames)
+            if camera
+            else ((frame, work.result) for frame, work in ahead(prepare, feed.frames))
+        )
+        for frame, prepared in paced(steps, fps, catch_up=not camera) if fps else steps:
+            if ending.requested:
+                break
             try:
-                prediction = classifier.predict(frame.image, "bgr")
+                prediction = classifier.predict(prepared())
             except InputError as error:
                 typer.echo(f"Skipped: {error}", err=True)
                 skipped += 1
                 continue
             typer.echo((_as_json if jsonl else _as_text)(frame.name, prediction))
+            if screens:
+                picture = annotated(frame.image, prediction, region)
+                for screen in screens:
+                    screen.add(picture)
     typer.echo(_summary(classifier.status(), skipped, online=bool(server and adapt)), err=True)
-    if skipped:
-        raise typer.Exit(1)
+    if skipped or ending.interrupted:
+        raise typer.Exit(1 if skipped else 130)
+
+
+def read_token(file: Path | None) -> str | None:
+    if file:
+        return file.read_text("utf-8-sig", errors="replace")
+    return os.environ.get("ACCLIMATE_TOKEN")
+
+
+class _Ending:
+    """Ends the run between two frames, so that the state and the video are complete."""
+
+    def __init__(self, camera: "Camera | None") -> None:
+        self._camera, self.requested, self.interrupted = camera, False, False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def __call__(self) -> None:
+        self.requested = True
+        if self._camera:
+            self._camera.stop()
+
+    def _on_signal(self, number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one does not wait
+        self.interrupted = number == signal.SIGINT and not self._camera
+        self()
+
+
+def _screens(
+    stack: ExitStack, output: Path | None, fps: float, stop: _Ending | None
+) -> list["Recording | Window"]:
+    from acclimate.cli.display import Recording, Window
+
+    screens: list[Recording | Window] = [Recording(output, fps)] if output else []
+    screens += [Window(stop)] if stop else []
+    for screen in screens:
+        stack.callback(screen.close)
+    return screens
+
+
+def _region(text: str) -> "Region":
+    from acclimate.formats.preprocess import check_region
+
+    try:
+        shares = [float(part) for part in text.split(",")]
+    except ValueError:
+        shares = []
+    return check_region(shares)
 
 
 def _fields(p: "Prediction") -> dict[str, object]:

@@ -13,7 +13,12 @@ from acclimate.device.faults import Fault, FaultDetector
 from acclimate.device.jobs import Jobs
 from acclimate.device.models import Loaded, Models, base_parameters
 from acclimate.device.reservoir import CAPACITY, Reservoir
-from acclimate.device.state import StateFolder, decode_conditions, encode_conditions
+from acclimate.device.state import (
+    StateFolder,
+    conditions_file,
+    decode_conditions,
+    encode_conditions,
+)
 from acclimate.device.uplink import Uplink
 from acclimate.formats import upload
 from acclimate.formats.arrays import Pixels
@@ -21,7 +26,7 @@ from acclimate.formats.bundle import Bundle
 from acclimate.formats.descriptor import RADIUS, describe
 from acclimate.formats.thumbnail import thumbnail
 
-_MAX_RESERVOIRS = 3
+_MAX_COLLECTING = 3  # conditions whose frames are held, the most recent
 _SAVE_INTERVAL_FRAMES = 256
 _log = logging.getLogger("acclimate")
 
@@ -42,7 +47,7 @@ class _Work:
 
 
 class Adapter:
-    """Not thread-safe: jobs only compute, and all state changes between two frames."""
+    """One camera's. Not thread-safe: jobs only compute, and state changes between two frames."""
 
     def __init__(
         self,
@@ -52,10 +57,12 @@ class Adapter:
         uplink: Uplink,
         jobs: Jobs,
         rng: np.random.Generator,
+        camera: str = "",
     ) -> None:
         self._bundle, self._backend, self._folder = bundle, backend, folder
         self._uplink, self._jobs, self._rng = uplink, jobs, rng
-        saved = folder.read("conditions", lambda data: decode_conditions(data, bundle))
+        self._camera, self._file = camera, conditions_file(camera)
+        saved = folder.read(self._file, lambda data: decode_conditions(data, bundle, uplink.key))
         self.bank = Bank(bundle.whiten, saved or ())
         self.refits = self.fallbacks = 0
         self._models = Models(bundle, backend, self.bank, jobs)
@@ -63,8 +70,6 @@ class Adapter:
         self._work: dict[Condition, _Work] = {}
         self._reservoirs: dict[Condition, Reservoir] = {}
         self._changed, self._frames_since_save = False, _SAVE_INTERVAL_FRAMES
-        for condition in self.bank.conditions if uplink.new_trainer else ():
-            condition.uploads, condition.rejected = 0, []
         self._watch()
         uplink.restore()
         self._follow_fleet()
@@ -83,7 +88,7 @@ class Adapter:
             self._watch()
             self._follow_fleet()
         work = self._work.get(condition)
-        loaded = self._models.choose(condition, work.profile if work else None)
+        loaded = self._models.choose(condition, work.profile if work else None, frame)
         output = loaded.model(frame)
         if work and self._faults.usable and self.bank.explains(condition):
             self._audit(loaded, frame, output)
@@ -92,18 +97,20 @@ class Adapter:
                 candidate = selection.Candidate(frame, thumbnail(frame), look.descriptor, output)
                 if condition.refitting:
                     self._collect(condition, candidate)
-                if uploading and (window := work.selector.offer(candidate)):
-                    self._select(condition, window, loaded)
+                if uploading:
+                    self._select(condition, candidate, loaded)
         self._frames_since_save += 1
         if self._changed and self._frames_since_save > _SAVE_INTERVAL_FRAMES:
             self._save_in_background()
         return Served(output, loaded.name, fault)
 
-    def close(self) -> None:
+    def finish(self) -> None:
+        """Wait for the work in hand, and apply it."""
         self._jobs.close()
-        self._uplink.close()
+
+    def save(self) -> None:
         if self.bank.conditions:
-            self._folder.write("conditions", self._state())
+            self._folder.write(self._file, self._state())
 
     def _watch(self) -> None:
         conditions, self._revision = self.bank.conditions, self.bank.revision
@@ -111,7 +118,7 @@ class Adapter:
             self._models.unload(forgotten)
             self._reservoirs.pop(forgotten, None)
         self._work = {condition: self._work.get(condition) or _Work() for condition in conditions}
-        self._uplink.watch([condition.descriptor for condition in conditions])
+        self._uplink.watch(self._camera, [condition.descriptor for condition in conditions])
 
     def _follow_fleet(self) -> None:
         """Give each condition the profile that the manifest lists for it."""
@@ -174,7 +181,7 @@ class Adapter:
 
     def _collect(self, condition: Condition, candidate: selection.Candidate) -> None:
         reservoir = self._reservoirs.pop(condition, None) or Reservoir(self._rng)
-        self._reservoirs = dict(list(self._reservoirs.items())[1 - _MAX_RESERVOIRS :])
+        self._reservoirs = dict(list(self._reservoirs.items())[1 - _MAX_COLLECTING :])
         self._reservoirs[condition] = reservoir
         label = int(candidate.output.probabilities.argmax())
         reservoir.offer(candidate.frame, candidate.thumbnail, label)
@@ -213,10 +220,12 @@ class Adapter:
         condition.fitted_on, condition.refitting = accepted, accepted < statistics.SCHEDULE[-1]
         self._jobs.submit("refit", "slow", work, apply)
 
-    def _select(
-        self, condition: Condition, window: list[selection.Candidate], loaded: Loaded
-    ) -> None:
+    def _select(self, condition: Condition, candidate: selection.Candidate, loaded: Loaded) -> None:
+        for earlier in self.bank.conditions[:-_MAX_COLLECTING]:
+            self._work[earlier].selector.drop_window()
         selector, model_id = self._work[condition].selector, self._bundle.header.model_id
+        if not (window := selector.offer(candidate)):
+            return
         centre, room = tuple(condition.descriptor.tolist()), selection.BUDGET - condition.uploads
 
         def work() -> list[bytes]:
@@ -230,16 +239,17 @@ class Adapter:
         def send(uploads: list[bytes]) -> None:
             condition.uploads, self._changed = condition.uploads + len(uploads), True
             for data in uploads:
-                self._uplink.offer(condition.number, data)
+                self._uplink.offer(self._camera, condition.number, data)
 
         self._jobs.submit("select", "quick", work, send)
 
     def _state(self) -> bytes:
-        return encode_conditions(self.bank.conditions, self._uplink.unsent())
+        uplink = self._uplink
+        return encode_conditions(self.bank.conditions, uplink.unsent(self._camera), uplink.key)
 
     def _save_in_background(self) -> None:
         if not self._jobs.busy("save"):
             data, self._changed, self._frames_since_save = self._state(), False, 0
             self._jobs.submit(
-                "save", "slow", lambda: self._folder.write("conditions", data), lambda _: None
+                "save", "slow", lambda: self._folder.write(self._file, data), lambda _: None
             )

@@ -3,9 +3,10 @@
 import logging
 import os
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from types import TracebackType
 
 import numpy as np
 
@@ -13,15 +14,17 @@ from acclimate.device.adapter import Adapter, Served
 from acclimate.device.backends import open_backend
 from acclimate.device.conditions import HOME
 from acclimate.device.faults import Fault
-from acclimate.device.jobs import Jobs
+from acclimate.device.jobs import Jobs, new_lanes
+from acclimate.device.sources import ahead
 from acclimate.device.state import StateFolder
 from acclimate.device.uplink import Transport, Uplink
 from acclimate.errors import InputError
-from acclimate.formats.arrays import Floats
+from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
-from acclimate.formats.preprocess import Channels, ImageLike, prepare
+from acclimate.formats.preprocess import Channels, ImageLike, Recipe, Region, prepare
 from acclimate.formats.signing import Token
 
+MAX_CAMERAS = 64
 _log = logging.getLogger("acclimate")
 
 
@@ -40,7 +43,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Status:
-    """Counts are since the classifier was opened."""
+    """Counts are since opening. Uploads, bytes and `trainer_problem` cover all cameras."""
 
     backend: str
     precision: str
@@ -56,8 +59,25 @@ class Status:
     trainer_problem: str | None
 
 
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A frame that is ready for `Classifier.predict`."""
+
+    pixels: Pixels
+    recipe: Recipe
+
+
+@dataclass
+class _Camera:
+    adapter: Adapter | None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    frames: int = 0
+    condition: str = HOME
+    fault: Fault | None = None
+
+
 class Classifier:
-    """Classifies the frames of one camera, and adapts to its conditions as it goes.
+    """Classifies cameras' frames, and adapts to their conditions. Threads may share it.
 
     Args:
         bundle: the file that `acclimate export` wrote.
@@ -69,7 +89,8 @@ class Classifier:
         replay: for recordings. Refits take effect a fixed number of frames after their trigger,
             and `predict` waits for them, so the answers do not depend on the machine's speed.
         threads: for inference. The default is the number of cores, up to 4.
-        backend: the runtime's name.
+        backend: `tensorrt`, `onnxruntime-cuda` or `onnxruntime`. The default is the first of
+            these that is installed and passes its self-check.
         allow_http: send the token over plain HTTP to a host other than this one.
     """
 
@@ -97,8 +118,9 @@ class Classifier:
         bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
         self._header, self._shadow = bundle.header, shadow
         self._backend = open_backend(bundle, backend, threads, live=not replay)
+        _log.info("Serving on %s (%s)", self._backend.name, self._backend.precision.upper())
         root = Path(state_dir) if state_dir is not None and adapt else None
-        folder = StateFolder(root, bundle.header.model_id)
+        self._folder = StateFolder(root, bundle.header.model_id)
         transport: Transport | None = None
         key = None
         if server is not None and token and adapt:
@@ -106,38 +128,53 @@ class Classifier:
 
             secret, key = Token.parse(token)
             transport = HttpTransport(server, secret, bundle.header.model_id, allow_http=allow_http)
-        self._uplink = Uplink(bundle, folder, transport, key)
-        self._adapter = None
-        if adapt:
-            jobs, rng = Jobs(replay=replay), np.random.default_rng(0)
-            self._adapter = Adapter(bundle, self._backend, folder, self._uplink, jobs, rng)
-        self._lock = threading.Lock()
-        self._frames, self._closed = 0, False
-        self._condition = HOME
-        self._fault: Fault | None = None
+        self._uplink, self._lanes = Uplink(bundle, self._folder, transport, key), new_lanes()
+        self._bundle, self._adapt, self._replay = bundle, adapt, replay
+        self._lock, self._closed = threading.Lock(), False
+        self._cameras: dict[str, _Camera] = {}
+        self._camera("")
         self._uplink.start()
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self._header.classes
 
-    def predict(self, image: ImageLike, channels: Channels | None = None) -> Prediction:
+    def prepare(
+        self, image: ImageLike, channels: Channels | None = None, *, region: Region | None = None
+    ) -> Prepared:
+        """Do the decoding and resizing of `predict` now, perhaps on another thread."""
+        recipe = self._header.recipe
+        return Prepared(prepare(image, recipe, channels, region), recipe)
+
+    def predict(
+        self,
+        image: ImageLike | Prepared,
+        channels: Channels | None = None,
+        *,
+        camera: str = "",
+        region: Region | None = None,
+    ) -> Prediction:
         """Classify a path, a PIL image or a uint8 array shaped (height, width, 3).
 
-        An array needs `channels="bgr"` or `"rgb"`. It is neither changed nor kept.
+        An array needs `channels="bgr"` or `"rgb"`. It is neither changed nor kept. Each `camera`
+        has conditions of its own. `region` is left, top, width and height, from 0 to 1.
         """
-        frame = prepare(image, self._header.recipe, channels)
-        with self._lock:
-            if self._closed:
-                raise InputError("this classifier is closed: open a new one")
-            if self._adapter is None:
+        if not isinstance(image, Prepared):
+            image = self.prepare(image, channels, region=region)
+        elif region is not None or image.recipe != self._header.recipe:
+            raise InputError("a prepared frame suits only its own model, and takes no new region")
+        frame, state = image.pixels, self._camera(camera)
+        with state.lock:
+            self._check_open()
+            if state.adapter is None:
                 served = Served(self._backend.source(frame), HOME, None)
             else:
-                served = self._adapter.serve(frame)
-            if served.fault != self._fault:
-                _log.warning("Camera fault: %s", served.fault or "cleared")
-            self._frames += 1
-            self._condition, self._fault = served.condition, served.fault
+                served = state.adapter.serve(frame)
+            if served.fault != state.fault:
+                place = f" on {camera!r}" if camera else ""
+                _log.warning("Camera fault%s: %s", place, served.fault or "cleared")
+            state.frames += 1
+            state.condition, state.fault = served.condition, served.fault
         prediction = self._prediction(served)
         if not self._shadow:
             return prediction
@@ -145,14 +182,37 @@ class Classifier:
             served = Served(self._backend.source(frame), HOME, served.fault)
         return replace(self._prediction(served), shadow=prediction)
 
-    def status(self) -> Status:
-        adapter, uplink = self._adapter, self._uplink
+    def predict_batch(
+        self,
+        images: Iterable[ImageLike],
+        channels: Channels | None = None,
+        *,
+        camera: str = "",
+        region: Region | None = None,
+    ) -> list[Prediction]:
+        """`predict` for a list or a stack of one camera's frames, decoded in parallel.
+
+        If one cannot be read, the error gives its position and none is classified.
+        """
+        if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
+            raise InputError("predict_batch takes a list of images: for one, call predict")
+        frames: list[Prepared] = []
+        for _, frame in ahead(partial(self.prepare, channels=channels, region=region), images):
+            try:
+                frames.append(frame.result())
+            except InputError as error:
+                raise InputError(f"image {len(frames)} of the batch: {error}") from error
+        return [self.predict(frame, camera=camera) for frame in frames]
+
+    def status(self, camera: str = "") -> Status:
+        state, uplink = self._cameras.get(camera) or _Camera(None), self._uplink
+        adapter = state.adapter
         return Status(
             backend=self._backend.name,
-            precision=self._header.precision,
-            frames=self._frames,
-            condition=self._condition,
-            fault=self._fault,
+            precision=self._backend.precision,
+            frames=state.frames,
+            condition=state.condition,
+            fault=state.fault,
             known_conditions=len(adapter.bank.conditions) if adapter else 0,
             refits=adapter.refits if adapter else 0,
             fallbacks=adapter.fallbacks if adapter else 0,
@@ -165,20 +225,50 @@ class Classifier:
     def close(self) -> None:
         """Finish the work in hand, send what is waiting, and save the state."""
         with self._lock:
-            if self._adapter is not None and not self._closed:
-                self._adapter.close()
-            self._closed = True
+            if self._closed:
+                return
+            self._closed, adapters = True, []
+            for state in self._cameras.values():
+                with state.lock:
+                    if state.adapter:
+                        state.adapter.finish()
+                        adapters.append(state.adapter)
+            self._uplink.close()
+            for adapter in adapters:
+                adapter.save()
+            for lane in self._lanes.values():
+                lane.shutdown()
 
     def __enter__(self) -> "Classifier":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("this classifier is closed: open a new one")
+
+    def _camera(self, name: str) -> _Camera:
+        if not isinstance(name, str):
+            raise InputError("a camera's name is a string")
+        if name not in self._cameras:
+            with self._lock:
+                self._check_open()
+                if name not in self._cameras:
+                    self._cameras[name] = _Camera(self._new_adapter(name))
+        return self._cameras[name]
+
+    def _new_adapter(self, camera: str) -> Adapter | None:
+        if len(self._cameras) > MAX_CAMERAS:
+            raise InputError(
+                f"a classifier serves at most {MAX_CAMERAS} named cameras: give each camera one "
+                "name, and keep to it"
+            )
+        if not self._adapt:
+            return None
+        jobs, rng = Jobs(self._lanes, replay=self._replay), np.random.default_rng(0)
+        return Adapter(self._bundle, self._backend, self._folder, self._uplink, jobs, rng, camera)
 
     def _prediction(self, served: Served) -> Prediction:
         probabilities = served.output.probabilities.copy()

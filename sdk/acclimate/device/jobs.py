@@ -14,6 +14,11 @@ REPLAY_DELAYS: dict[Lane, int] = {"quick": 2, "slow": 8}
 _log = logging.getLogger("acclimate")
 
 
+def new_lanes() -> dict[Lane, ThreadPoolExecutor]:
+    """Two, so that a model swap never queues behind a refit."""
+    return {lane: ThreadPoolExecutor(1, f"acclimate-{lane}") for lane in REPLAY_DELAYS}
+
+
 class _Job(NamedTuple):
     key: object
     due: int
@@ -25,14 +30,13 @@ class Jobs:
     """Live, a result applies at the first frame after it is ready, and nothing waits.
 
     In a replay it applies a fixed number of frames after the job was submitted, so the outcome
-    does not depend on the machine. Two lanes keep a model swap from queueing behind a refit.
+    does not depend on the machine. Cameras share lanes, so their refits never add up in memory.
     """
 
-    def __init__(self, *, replay: bool) -> None:
-        self._replay = replay
+    def __init__(self, lanes: dict[Lane, ThreadPoolExecutor], *, replay: bool) -> None:
+        self._lanes, self._replay = lanes, replay
         self._frame = 0
         self._pending: list[_Job] = []
-        self._lanes = {lane: ThreadPoolExecutor(1, f"acclimate-{lane}") for lane in REPLAY_DELAYS}
 
     def busy(self, key: object) -> bool:
         return any(job.key == key for job in self._pending)
@@ -56,8 +60,6 @@ class Jobs:
         """Let the work in hand finish, so that it is saved."""
         for job in list(self._pending):
             self._finish(job)
-        for lane in self._lanes.values():
-            lane.shutdown(cancel_futures=True)
 
     def _finish(self, job: _Job) -> None:
         error = job.future.exception()

@@ -1,5 +1,6 @@
 """The few adapted models that are loaded at a time, and the choice among them for a frame."""
 
+import logging
 from dataclasses import dataclass, field, replace
 
 from acclimate.device.backends import Backend, Model
@@ -7,13 +8,15 @@ from acclimate.device.conditions import HOME, Bank, Condition
 from acclimate.device.fleet import ProfileId
 from acclimate.device.guard import Guard
 from acclimate.device.jobs import Jobs
-from acclimate.formats.arrays import Floats
+from acclimate.errors import BackendError
+from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.network import STAGES, Parameters
 from acclimate.formats.profile import Profile
 
 _MAX_LOADED = 3
 _VISITS_TO_LOAD = 3  # of the last 16 frames, so that a stray frame does not cost a load
+_log = logging.getLogger("acclimate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,7 @@ class Models:
         self.source = Loaded(HOME, backend.source)
         self._loaded: dict[Condition, Loaded] = {}
 
-    def choose(self, condition: Condition, profile: bytes | None) -> Loaded:
+    def choose(self, condition: Condition, profile: bytes | None, frame: Pixels) -> Loaded:
         """The model for the frame that the bank just routed to `condition`."""
         bank = self._bank
         if condition is bank.home:
@@ -48,7 +51,7 @@ class Models:
         loaded = self._loaded.get(condition)
         if condition.profile or condition.statistics:
             if loaded is None or not _is_current(loaded, condition):
-                self._load(condition, profile)
+                self._load(condition, profile, frame)
         elif condition.fitted_on:
             return self.source
         if loaded is None:
@@ -60,19 +63,24 @@ class Models:
     def unload(self, condition: Condition) -> None:
         self._loaded.pop(condition, None)
 
-    def _load(self, condition: Condition, profile: bytes | None) -> None:
+    def _load(self, condition: Condition, profile: bytes | None, frame: Pixels) -> None:
         if self._jobs.busy("load") or self._bank.visits(condition) < _VISITS_TO_LOAD:
             return
         identity, statistics = condition.profile, condition.statistics
 
         def work() -> Loaded:
             parameters, depth = base_parameters(self._bundle, profile)
+            unchanged = Loaded(HOME, self.source.model, condition, identity, statistics)
             if depth == 0:
-                return Loaded(HOME, self.source.model, condition, identity, statistics)
+                return unchanged
             if statistics is not None:
                 parameters = replace(parameters, mean=statistics[0], variance=statistics[1])
             name = identity[0] if identity else f"local-{condition.number}"
-            return Loaded(name, self._backend.load(parameters), condition, identity, statistics)
+            try:
+                return replace(unchanged, name=name, model=self._backend.load(parameters, frame))
+            except BackendError as error:
+                _log.error("The source model serves in place of %s, because %s", name, error)
+                return unchanged
 
         def swap(loaded: Loaded) -> None:
             recency = self._bank.conditions

@@ -44,8 +44,12 @@ class Selector:
         self._waited += bool(self._window)
         if len(self._window) < _WINDOW and self._waited < _PATIENCE_FRAMES:
             return None
-        window, self._window, self._waited = self._window, [], 0
+        window = self._window
+        self.drop_window()
         return window
+
+    def drop_window(self) -> None:
+        self._window, self._waited = [], 0
 
     def choose(self, window: list[Candidate], model: Model) -> list[Candidate]:
         """The best of a window, best first. `model` is the one that classified them."""

@@ -1,5 +1,6 @@
 """What a device keeps across restarts: its conditions, and the fleet's signed files."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -34,6 +35,8 @@ class _Record(msgspec.Struct):
 
 class _Header(msgspec.Struct):
     conditions: list[_Record]
+    trainer: bytes
+    """The public key of the one that the uploads went to."""
 
 
 _FILE = Container("conditions", 1, _Header, max_bytes=64 * 2**20)
@@ -87,7 +90,15 @@ class StateFolder:
             )
 
 
-def encode_conditions(conditions: Iterable[Condition], unsent: Mapping[int, int]) -> bytes:
+def conditions_file(camera: str) -> str:
+    """A camera's name is the user's text, so it is never part of a path."""
+    digest = hashlib.sha256(camera.encode(errors="backslashreplace")).hexdigest()
+    return f"conditions-{digest[:16]}" if camera else "conditions"
+
+
+def encode_conditions(
+    conditions: Iterable[Condition], unsent: Mapping[int, int], trainer: bytes
+) -> bytes:
     """Uploads that are still `unsent`, by condition number, are not charged to the budget."""
     records, tensors = [], {}
     for condition in conditions:
@@ -97,15 +108,18 @@ def encode_conditions(conditions: Iterable[Condition], unsent: Mapping[int, int]
         records.append(_Record(**fields))
         if condition.statistics is not None:
             tensors[f"statistics/{condition.number}"] = np.stack(condition.statistics)
-    return _FILE.pack(_Header(records), tensors)
+    return _FILE.pack(_Header(records, trainer), tensors)
 
 
-def decode_conditions(data: bytes, bundle: Bundle) -> list[Condition]:
+def decode_conditions(data: bytes, bundle: Bundle, trainer: bytes) -> list[Condition]:
+    """With another `trainer` than before, each condition has its whole budget again."""
     header, tensors = _FILE.unpack(data)
     conditions = []
     for record in header.conditions:
         fields = msgspec.structs.asdict(record)
         fields["descriptor"] = np.array(record.descriptor, np.float32)
+        if trainer != header.trainer:
+            fields |= {"uploads": 0, "rejected": []}
         if (name := f"statistics/{record.number}") in tensors:
             both = _FILE.tensor(tensors, name, "float32", 2, bundle.header.network.channels)
             fields["statistics"] = tuple(both)

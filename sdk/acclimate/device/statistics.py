@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from acclimate.device.backends.onnx_runtime import Backend, Model, Probe
+from acclimate.device.backends.base import PROBE_FRAMES, Backend, Probe
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
@@ -21,7 +21,6 @@ from acclimate.formats.network import STAGES, Parameters
 SCHEDULE = (16, 40, 96, 384, 1536)
 """The counts of distinct frames at which a condition is refitted."""
 
-_CHUNK = 8  # larger batches of stem activations are slower per frame, and cost memory
 _MIN_JUDGED_FRAMES, _MAX_JUDGED_FRAMES = 40, 64
 # The most that each stage may move, for frames of one class and for diverse ones.
 _NARROW_WEIGHTS = np.array([1, 1, 1, 0, 0])
@@ -69,14 +68,17 @@ def refit(
             variance=base.variance + share * (measured.variance - base.variance),
         )
 
-    def answers(model: Model) -> Floats:
+    def answers(parameters: Parameters) -> Floats:
+        model = (
+            backend.source if parameters is bundle.source else backend.load(parameters, frames[0])
+        )
         return np.stack([model(frame).probabilities for frame in frames[:_MAX_JUDGED_FRAMES]])
 
     one_scene, diversity = thumbnail.one_scene(thumbnails), 0.0
     if len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.5:
         # Judged after a middling refit: under a severe shift, the source model's answers collapse
         # to a few classes and a deep refit's scatter over all, whatever the frames show.
-        diversity = _diversity(answers(backend.load(blend(_JUDGING_WEIGHTS)))) * (1 - 2 * one_scene)
+        diversity = _diversity(answers(blend(_JUDGING_WEIGHTS))) * (1 - 2 * one_scene)
 
     shifts = bundle.relative_shifts(base, measured.mean, measured.variance)
     shift = float(shifts[:3].mean())
@@ -85,9 +87,7 @@ def refit(
     weights = weights * _ramp(shift / content, 1.7, 2.8) * _ramp(shifts / content, 0.16, 0.8)
     weights[depth:] = 0
     fitted = blend(weights)
-    if weights.max() < 0.05 or (
-        diversity < 0.5 and _weakens(answers(backend.load(base)), answers(backend.load(fitted)))
-    ):
+    if weights.max() < 0.05 or (diversity < 0.5 and _weakens(answers(base), answers(fitted))):
         return Refit(None, 0 * weights, diversity, shift, one_scene)
     return Refit((fitted.mean, fitted.variance), weights, diversity, shift, one_scene)
 
@@ -102,8 +102,8 @@ def _weakens(before: Floats, after: Floats) -> bool:
 def _measure(probe: Probe, base: Parameters, frames: Sequence[Pixels]) -> Parameters:
     """Statistics at every layer, with each chunk normalised by all the frames so far."""
     running = base
-    for start in range(0, len(frames), _CHUNK):
-        chunk = np.stack(frames[start : start + _CHUNK])
+    for start in range(0, len(frames), PROBE_FRAMES):
+        chunk = np.stack(frames[start : start + PROBE_FRAMES])
         share = len(chunk) / (start + len(chunk))
         feeds = probe_inputs(chunk, running, np.full(len(base.mean), share))
         mean, variance = probe(feeds)

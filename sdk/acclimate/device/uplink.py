@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from acclimate.device.fleet import Fleet, ProfileId
@@ -56,17 +57,16 @@ class Uplink:
     ) -> None:
         self._bundle, self._folder, self._transport = bundle, folder, transport
         stored_key = folder.read("trainer.key", bytes)
-        self.new_trainer = key is not None and key != stored_key
-        if key is not None and self.new_trainer:
+        if key is not None and key != stored_key:
             folder.remove("*.signed")
             folder.write("trainer.key", key)
-        self._key = key or stored_key or b""
+        self.key = key or stored_key or b""
         manifest = folder.read("manifest.signed", self._read_manifest)
         self.fleet = Fleet(bundle.whiten, manifest or Manifest(bundle.header.model_id, 0))
         self.uploaded_frames = self.uploaded_bytes = self.downloaded_bytes = 0
         self.problem: str | None = None
-        self._spool: deque[tuple[int, bytes]] = deque()
-        self._watched: Sequence[Floats] = ()
+        self._spool: deque[tuple[str, int, bytes]] = deque()
+        self._watched: dict[str, Sequence[Floats]] = {}
         self._wake, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="acclimate-uplink", daemon=True)
 
@@ -74,25 +74,26 @@ class Uplink:
     def has_room(self) -> bool:
         return self._transport is not None and len(self._spool) < _SPOOL_FRAMES
 
-    def offer(self, condition: int, upload: bytes) -> None:
-        self._spool.append((condition, upload))
+    def offer(self, camera: str, condition: int, upload: bytes) -> None:
+        self._spool.append((camera, condition, upload))
         self._wake.set()
 
-    def unsent(self) -> Counter[int]:
-        return Counter(condition for condition, _ in self._spool.copy())
+    def unsent(self, camera: str) -> Counter[int]:
+        return Counter(condition for name, condition, _ in self._spool.copy() if name == camera)
 
-    def watch(self, descriptors: Sequence[Floats]) -> None:
-        """Name the device's conditions, so that their profiles are fetched."""
-        self._watched = descriptors
+    def watch(self, camera: str, descriptors: Sequence[Floats]) -> None:
+        """Name a camera's conditions, so that their profiles are fetched."""
+        self._watched[camera] = descriptors
         self._wake.set()
 
     def restore(self) -> None:
         """Load the stored profiles of the watched conditions."""
         stored = {
             wanted: self._folder.read(_file_name(wanted), partial(self._read_profile, wanted))
-            for wanted in self._wanted(self.fleet)
+            for wanted in self._wanted(self.fleet) - self.fleet.profiles.keys()
         }
-        self.fleet = replace(self.fleet, profiles={k: v for k, v in stored.items() if v})
+        if found := {name: data for name, data in stored.items() if data}:
+            self.fleet = replace(self.fleet, profiles={**self.fleet.profiles, **found})
 
     def sync(self) -> None:
         """One exchange with the trainer, on the calling thread."""
@@ -141,7 +142,7 @@ class Uplink:
 
     def _send(self, transport: Transport) -> None:
         for _ in range(min(len(self._spool), _UPLOADS_PER_SYNC)):
-            data = self._spool[0][1]
+            data = self._spool[0][-1]
             try:
                 transport.upload(data)
                 self.uploaded_frames += 1
@@ -174,17 +175,17 @@ class Uplink:
                 self.fleet = replace(fleet, profiles=profiles)
 
     def _wanted(self, fleet: Fleet) -> set[ProfileId]:
-        matches = (fleet.match(descriptor) for descriptor in self._watched)
+        matches = (fleet.match(descriptor) for descriptor in chain(*self._watched.values()))
         return {match.profile for match in matches if match.profile}
 
     def _read_manifest(self, signed: bytes) -> Manifest:
-        manifest = Manifest.decode(verify(signed, self._key))
+        manifest = Manifest.decode(verify(signed, self.key))
         if manifest.model_id != self._bundle.header.model_id:
             raise FormatError("the manifest is for another model: serve this device's bundle")
         return manifest
 
     def _read_profile(self, wanted: ProfileId, signed: bytes) -> bytes:
-        data = verify(signed, self._key)
+        data = verify(signed, self.key)
         header = Profile.decode(data, self._bundle).header
         if (header.condition, header.version) != wanted:
             raise FormatError("the profile is not the one that the manifest lists")

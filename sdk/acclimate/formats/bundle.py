@@ -6,19 +6,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 import numpy as np
 
 from acclimate.errors import FormatError
 from acclimate.formats import descriptor
-from acclimate.formats.arrays import Array, Floats
+from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.container import Container, Name, write_atomically
 from acclimate.formats.network import STAGES, Network, Parameters, statistic_shift
 from acclimate.formats.preprocess import Recipe
 
-Precision = Literal["int8", "fp32"]
+Precision = Literal["int8", "fp16", "fp32"]
+ServeGraph = Literal["int8", "qdq", "fp16", "fp32"]
+"""`int8` is made of the CPU's integer operators, and `qdq` is INT8 as TensorRT reads it."""
+Graph = Literal[ServeGraph, "probe"]
+SERVE_GRAPHS: tuple[ServeGraph, ...] = get_args(ServeGraph)
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
@@ -30,8 +34,9 @@ class Header(msgspec.Struct, frozen=True):
     """A unique key for each class: its WordNet id for ImageNet, otherwise its name."""
     recipe: Recipe
     network: Network
-    precision: Precision
-    """The serve graph that devices use."""
+    precision: Literal["int8", "fp32"]
+    """What a CPU serves."""
+    gpu_precision: Precision
     activation_scales: dict[str, _Positive]
     """The INT8 step of each layer's output."""
     content_shift: Annotated[
@@ -75,12 +80,12 @@ class Bundle:
             "weights/head_bias": (classes,),
             "descriptor/home": (descriptor.SIZE,),
             "descriptor/whitening": (descriptor.SIZE, descriptor.SIZE),
-            f"check/{header.precision}": (classes,),
+            **{f"check/{graph}": (classes,) for graph in SERVE_GRAPHS},
         }
         for name, shape in shapes.items():
             _FILE.tensor(tensors, name, "float32", *shape)
         _FILE.tensor(tensors, "check/input", "uint8", size, size, 3)
-        for graph in ("probe", header.precision):
+        for graph in ("probe", *SERVE_GRAPHS):
             _FILE.tensor(tensors, f"graph/{graph}", "uint8", None)
         if len(header.class_ids) != classes or any(
             layer.name not in header.activation_scales for layer in network.layers
@@ -94,9 +99,13 @@ class Bundle:
     def save(self, path: Path) -> None:
         write_atomically(path, self.encode(), mode=0o644)
 
-    def graph(self, name: Precision | Literal["probe"]) -> bytes:
+    def graph(self, name: Graph) -> bytes:
         """An ONNX model without weights; `formats.fold` computes them."""
         return self.tensors[f"graph/{name}"].tobytes()
+
+    def self_check(self, graph: ServeGraph) -> tuple[Pixels, Floats]:
+        """A frame, and the source model's logits for it."""
+        return self.tensors["check/input"], self.tensors[f"check/{graph}"]
 
     def conv_weight(self, name: str, parameters: Parameters) -> Floats:
         weight: Floats = self.tensors[f"weights/conv/{name}"]

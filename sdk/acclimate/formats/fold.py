@@ -6,24 +6,34 @@ BN is folded into the convolutions, so an adapted serve graph is as fast as a fr
 import numpy as np
 
 from acclimate.formats.arrays import Array, Floats
-from acclimate.formats.bundle import Bundle, Precision
+from acclimate.formats.bundle import Bundle, ServeGraph
 from acclimate.formats.network import EPSILON, INPUT, Parameters
+
+PROBE_VECTORS = ("gamma", "beta", "prior_mean", "prior_variance", "weight")
 
 # Seven bits: on x86 without VNNI, sums of two uint8 x int8 products saturate at 16 bits.
 _WEIGHT_LEVELS = 63
 _BIAS_LEVELS = 2**30
 
 
-def serve_weights(bundle: Bundle, parameters: Parameters, precision: Precision) -> dict[str, Array]:
+def serve_weights(bundle: Bundle, parameters: Parameters, graph: ServeGraph) -> dict[str, Array]:
     gains = parameters.gamma / np.sqrt(parameters.variance + EPSILON)
     biases = parameters.beta - gains * parameters.mean
     recipe = bundle.header.recipe
     weights = _head(bundle, parameters)
     for conv, span in bundle.header.network.spans():
         weight, gain, bias = bundle.conv_weight(conv.name, parameters), gains[span], biases[span]
-        if precision == "fp32":
-            weights[f"{conv.name}/weight"] = weight * gain[:, None, None, None]
-            weights[f"{conv.name}/bias"] = bias
+        if graph != "int8":
+            dtype, folded = (
+                "float16" if graph == "fp16" else "float32",
+                weight * gain.reshape(-1, 1, 1, 1),
+            )
+            weights[f"{conv.name}/weight"] = folded.astype(dtype, copy=False)
+            weights[f"{conv.name}/bias"] = bias.astype(dtype)
+            if graph == "qdq" and conv.source != INPUT:
+                weights[f"{conv.name}/scale"] = (
+                    np.abs(folded).max(axis=(1, 2, 3)).clip(min=1e-12) / 127
+                )
             continue
         if conv.source == INPUT:
             # The INT8 stem reads raw pixels, so that a dark frame is not rounded twice.
@@ -43,20 +53,19 @@ def probe_weights(bundle: Bundle, parameters: Parameters) -> dict[str, Array]:
 
 def probe_inputs(frames: Array, prior: Parameters, weight: Floats) -> dict[str, Array]:
     """Feeds that normalise each channel by `weight` of the batch and the rest of `prior`."""
-    return {
-        "image": frames,
-        "gamma": prior.gamma,
-        "beta": prior.beta,
-        "prior_mean": prior.mean,
-        "prior_variance": prior.variance,
-        "weight": weight.astype(np.float32),
-    }
+    vectors = prior.gamma, prior.beta, prior.mean, prior.variance, weight.astype(np.float32)
+    return {"image": frames, **dict(zip(PROBE_VECTORS, vectors, strict=True))}
+
+
+def weight_file(name: str) -> str:
+    """Where a graph says that a weight lies, for a parser that reads them from its folder."""
+    return name.replace("/", ".") + ".bin"
 
 
 def _head(bundle: Bundle, parameters: Parameters) -> dict[str, Array]:
     scale = np.float32(parameters.logit_scale)
     return {
-        "head/weight": bundle.tensors["weights/head"] * scale,
+        "head/weight": bundle.tensors["weights/head"][:, :, None, None] * scale,
         "head/bias": bundle.tensors["weights/head_bias"] * scale,
     }
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,6 +16,8 @@ from acclimate.formats.arrays import Array, Pixels
 
 Channels = Literal["rgb", "bgr"]
 ImageLike = Array | Image.Image | str | os.PathLike[str]
+Region = tuple[float, float, float, float]
+"""Left, top, width and height, as shares of the frame, so that it outlasts a change of size."""
 MAX_PIXELS = 80_000_000
 
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -35,29 +38,56 @@ class Recipe(msgspec.Struct, frozen=True):
     deviation: tuple[_Positive, _Positive, _Positive]
 
 
-def prepare(image: ImageLike, recipe: Recipe, channels: Channels | None = None) -> Pixels:
+def prepare(
+    image: ImageLike, recipe: Recipe, channels: Channels | None = None, region: Region | None = None
+) -> Pixels:
     """A new (size, size, 3) RGB frame. An array must say the order of its `channels`."""
     if isinstance(image, np.ndarray):
         _check_array(image, channels)
-        frame = _fit(image, recipe)
+        frame = _fit(part := _cut(image, region), recipe)
         if channels == "bgr":
             return np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), np.uint8)
-        return frame.copy() if frame is image else frame
+        return frame.copy() if frame is part else frame
     if isinstance(image, Image.Image | str | os.PathLike):
-        return _fit(decode(image), recipe)
+        # JPEG can skip detail while it decodes. Twice the target is left for the filter.
+        side = 2 * recipe.size / recipe.crop / (min(check_region(region)[2:]) if region else 1)
+        return _fit(_cut(decode(image, math.ceil(side)), region), recipe)
     raise InputError(
         f"cannot classify a {type(image).__name__}: pass a NumPy array, a PIL image or a path"
     )
 
 
-def decode(source: Image.Image | str | os.PathLike[str]) -> Pixels:
-    """An upright RGB array from an image in any of the common modes."""
+def check_region(region: Sequence[float]) -> Region:
+    if len(region) == 4:
+        left, top, width, height = region
+        if min(left, top) >= 0 and 0 < width <= 1.001 - left and 0 < height <= 1.001 - top:
+            return left, top, width, height
+    raise InputError(
+        "a region is left, top, width and height, as shares of the frame from 0 to 1: "
+        "0.5,0,0.5,1 is the right half"
+    )
+
+
+def _cut(pixels: Pixels, region: Region | None) -> Pixels:
+    if region is None:
+        return pixels
+    left, top, width, height = check_region(region)
+    rows, columns = pixels.shape[:2]
+    y, x = min(round(top * rows), rows - 1), min(round(left * columns), columns - 1)
+    return pixels[y : y + max(round(height * rows), 1), x : x + max(round(width * columns), 1)]
+
+
+def decode(source: Image.Image | str | os.PathLike[str], enough: int | None = None) -> Pixels:
+    """An upright RGB array from an image in any of the common modes.
+
+    A JPEG file may come out smaller, but keeps `enough` pixels on its short side.
+    """
     name = Path(source) if isinstance(source, str | os.PathLike) else "the image"
     try:
         if isinstance(source, Image.Image):
             return _upright_rgb(source, name)
         with Image.open(Path(source), formats=_FILE_FORMATS) as image:
-            return _upright_rgb(image, name)
+            return _upright_rgb(image, name, enough)
     except InputError:
         raise
     except UnidentifiedImageError as error:
@@ -67,11 +97,13 @@ def decode(source: Image.Image | str | os.PathLike[str]) -> Pixels:
         raise InputError(f"cannot read {name}: {reason}; check or replace the file") from error
 
 
-def _upright_rgb(image: Image.Image, name: object) -> Pixels:
+def _upright_rgb(image: Image.Image, name: object, enough: int | None = None) -> Pixels:
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise InputError(
             f"{name} is {image.width}x{image.height}; the limit is {MAX_PIXELS:,} pixels"
         )
+    if enough:
+        image.draft(None, (enough, enough))
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):  # convert() would clip these to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
