@@ -36,7 +36,7 @@ def profile(bundle, exact, fog):
         if conv.stage == 1
     }
     start = replace(source, gamma=0.95 * source.gamma, beta=1.05 * source.beta, deltas=deltas)
-    mean, variance = measured(exact, start, fog[:PROBE_FRAMES])
+    mean, variance = measured(exact, start, fog[:16])
     return replace(start, mean=mean, variance=variance, logit_scale=0.7)
 
 

@@ -16,7 +16,8 @@ _IR_VERSION = 8
 
 
 class Builder:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, weights_as_inputs: bool = False) -> None:
+        self._weights_as_inputs = weights_as_inputs
         self._graph = helper.make_graph([], name, [], [])
 
     def input(self, name: str, dtype: str, shape: Sequence[int | str]) -> str:
@@ -33,7 +34,9 @@ class Builder:
         return name
 
     def weight(self, name: str, dtype: str, shape: Sequence[int]) -> str:
-        """An initializer that is marked external and left empty."""
+        """An initializer that is marked external and left empty, or else an input."""
+        if self._weights_as_inputs:
+            return self.input(name, dtype, shape)
         tensor = TensorProto(name=name, data_type=_element(dtype), dims=shape)
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=weight_file(name))

@@ -47,7 +47,7 @@ def _grid(values: Floats) -> Grid:
 def content_shift(bundle: Bundle, frames: Pixels) -> tuple[float, ...]:
     """How far one home photo's content alone moves each stage's BN statistics."""
     network, source = bundle.header.network, bundle.source
-    session = open_session(bundle.graph("probe"), probe_weights(bundle, source))
+    session = open_session(bundle.graph("probe-trt"), probe_weights(bundle, source))
     unchanged = np.zeros(network.channels)
     shifts = [
         statistic_shift(network, source, *session.run(["mean", "variance"], feeds))

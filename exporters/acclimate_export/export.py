@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -60,12 +61,14 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
         activation_scales={},
         content_shift=(),
     )
+    probe = partial(graphs.probe_graph, network, recipe, classes)
     tensors = traced.weights | {
         "descriptor/home": whitening.home,
         "descriptor/whitening": whitening.matrix,
         "graph/fp32": _tensor(graphs.float_graph(network, recipe, classes)),
         "graph/fp16": _tensor(graphs.float_graph(network, recipe, classes, half=True)),
-        "graph/probe": _tensor(graphs.probe_graph(network, recipe, classes)),
+        "graph/probe": _tensor(probe(weights_as_inputs=True)),
+        "graph/probe-trt": _tensor(probe(weights_as_inputs=False)),
         "check/input": _test_card(recipe.size),
     }
     draft = Bundle(header, tensors)

@@ -81,13 +81,15 @@ def qdq_graph(network: Network, recipe: Recipe, classes: int, grids: Mapping[str
     return graph.finish()
 
 
-def probe_graph(network: Network, recipe: Recipe, classes: int) -> bytes:
+def probe_graph(
+    network: Network, recipe: Recipe, classes: int, *, weights_as_inputs: bool
+) -> bytes:
     """The float network with a hook at each BN layer, built from ordinary operators.
 
     A hook measures the batch and normalises by its mixture with a prior, in the proportion
     `weight`. Besides logits and features, the graph returns the batch's `mean` and `variance`.
     """
-    graph = Builder("probe")
+    graph = Builder("probe", weights_as_inputs=weights_as_inputs)
     inputs = [graph.input(name, "float32", [network.channels]) for name in PROBE_VECTORS]
     spans = {conv.name: span for conv, span in network.spans()}
     means, variances = [], []

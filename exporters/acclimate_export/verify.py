@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from acclimate.formats.arrays import Floats, Pixels, softmax
+from acclimate.formats.arrays import Array, Floats, Pixels, softmax
 from acclimate.formats.bundle import SERVE_GRAPHS, Bundle, ServeGraph
 from acclimate.formats.fold import probe_inputs, probe_weights, serve_weights
 from acclimate.formats.network import Parameters
@@ -48,20 +48,19 @@ def verify(bundle: Bundle, module: nn.Module, norms: list[str], frames: Pixels) 
     """Compare all graphs in the source state, and in one adapted to a dim, noisy view."""
     expected = _torch_logits(module, frames, bundle.header.recipe)
     few, channels = frames[:_BATCH], bundle.header.network.channels
-    probe = open_session(bundle.graph("probe"), probe_weights(bundle, bundle.source))
-    probed = probe.run(["logits"], probe_inputs(few, bundle.source, np.zeros(channels)))[0]
-    checks = [Check.of("probe", "source", probed, expected[:_BATCH])]
+    feeds = probe_inputs(few, bundle.source, np.zeros(channels))
+    checks = _probe_checks(bundle, "source", feeds, expected[:_BATCH])[0]
     checks += _serve_checks(bundle, bundle.source, "source", frames, expected)
 
     rng = np.random.default_rng(0)
     dim = (0.5 * frames[:32] + rng.normal(0, 5, frames[:32].shape)).clip(0, 255).astype(np.uint8)
     gamma = bundle.source.gamma * rng.uniform(0.95, 1.05, channels).astype(np.float32)
     start = replace(bundle.source, gamma=gamma)
-    probed, _, mean, variance = probe.run(None, probe_inputs(dim, start, np.ones(channels)))
     expected = _batch_statistics_logits(bundle, module, norms, gamma, dim)
-    checks.append(Check.of("probe", "adapted", probed, expected))
+    feeds = probe_inputs(dim, start, np.ones(channels))
+    probed, mean, variance = _probe_checks(bundle, "adapted", feeds, expected)
     adapted = replace(start, mean=mean, variance=variance)
-    return checks + _serve_checks(bundle, adapted, "adapted", dim, expected)
+    return checks + probed + _serve_checks(bundle, adapted, "adapted", dim, expected)
 
 
 def serve_logits(
@@ -69,6 +68,20 @@ def serve_logits(
 ) -> Floats:
     session = open_session(bundle.graph(graph), serve_weights(bundle, parameters, graph))
     return np.concatenate([session.run(["logits"], {"image": frame[None]})[0] for frame in frames])
+
+
+def _probe_checks(
+    bundle: Bundle, state: str, feeds: dict[str, Array], expected: Floats
+) -> tuple[list[Check], Floats, Floats]:
+    """Also returns the means and variances that were measured."""
+    weights = probe_weights(bundle, bundle.source)
+    logits, _, mean, variance = open_session(bundle.graph("probe"), {}).run(None, feeds | weights)
+    other = open_session(bundle.graph("probe-trt"), weights).run(["logits"], feeds)[0]
+    checks = (
+        Check.of("probe", state, logits, expected),
+        Check.of("probe-trt", state, other, expected),
+    )
+    return list(checks), mean, variance
 
 
 def _serve_checks(

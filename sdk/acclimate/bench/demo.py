@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from matplotlib.figure import Figure
 
-from acclimate.bench import speed
 from acclimate.bench.footage import footage
 from acclimate.bench.shifts import shifted
+from acclimate.bench.speed import settled
 from acclimate.cloud.database import Database
 from acclimate.cloud.devices import enroll
 from acclimate.cloud.server import Server
@@ -113,7 +113,7 @@ def _wait_for_trainer(server: Server, database: Database, progress: Progress) ->
 
 def time_it(bundle: Bundle, paths: Sequence[Path]) -> dict[str, float]:
     frames = footage(paths, bundle.header.recipe, np.random.default_rng(2))
-    return speed.measure(bundle, np.stack(list(islice(frames, 64))), blocks=3)
+    return settled.measure(bundle, np.stack(list(islice(frames, 64))), blocks=3)
 
 
 def plot(result: Result, path: Path) -> None:

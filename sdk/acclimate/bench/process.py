@@ -1,11 +1,9 @@
-"""This process's memory, as Linux reports it."""
+"""A process's memory, as Linux reports it."""
 
 import re
 from pathlib import Path
 
 
-def resident_mb(*, peak: bool = False) -> float:
-    field = "VmHWM" if peak else "VmRSS"
-    return (
-        int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
-    )
+def resident_mb(pid: int | None = None, *, peak: bool = False) -> float:
+    status = Path(f"/proc/{pid or 'self'}/status").read_text()
+    return int(re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[0]) * 1024 / 1e6

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from acclimate.cli.speed import speed
 from acclimate.errors import InputError
 
 app = typer.Typer(help="Measure accuracy, safety and speed.", no_args_is_help=True)
@@ -85,17 +86,4 @@ def stress(
     typer.echo(tables(pooled(records)))
 
 
-@app.command()
-def speed(
-    bundle: BundlePath,
-    photos: Annotated[Path, typer.Argument(help="At least 128 varied photos.")],
-    threads: Annotated[int, typer.Option(help="For every contender.", min=1)] = 2,
-) -> None:
-    """Time `Classifier.predict` beside frozen models on plain ONNX Runtime."""
-    from acclimate.bench.speed import measure, table
-    from acclimate.formats.bundle import Bundle
-    from acclimate.formats.folders import list_images, read_sample
-
-    model = Bundle.load(bundle)
-    frames = read_sample(list_images(photos), model.header.recipe, 128)
-    typer.echo(table(measure(model, frames, threads)))
+app.command()(speed)

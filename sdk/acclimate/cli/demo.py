@@ -21,7 +21,8 @@ def demo(
     from rich.console import Console
     from rich.table import Table
 
-    from acclimate.bench import demo, footage, speed
+    from acclimate.bench import demo, footage
+    from acclimate.bench.speed import race
     from acclimate.cloud.compute import keep_freed_memory
 
     keep_freed_memory()
@@ -41,7 +42,7 @@ def demo(
         rows = (result.right[mode][index] for mode in demo.MODES)
         table.add_row(phase.name, *(f"{sum(row) / len(row):.0%}" for row in rows))
     console.print(table)
-    console.print(speed.table(times))
+    console.print(race.table(times))
     if status := result.status:
         console.print(
             f"Uploaded {status.uploaded_frames} of {status.frames} frames "

@@ -50,9 +50,9 @@ def export(
         Choice.fp32: "fp32",
     }
     result = export_model(student, frames, forced.get(precision))
-    typer.echo(f"{'Graph':7}{'State':9}{'Frames':>7}{'Top-1 agreement':>17}{'Logit error':>13}")
+    typer.echo(f"{'Graph':11}{'State':9}{'Frames':>7}{'Top-1 agreement':>17}{'Logit error':>13}")
     for c in result.checks:
-        typer.echo(f"{c.graph:7}{c.state:9}{c.frames:7}{c.agreement:17.1%}{c.error:13.2%}")
+        typer.echo(f"{c.graph:11}{c.state:9}{c.frames:7}{c.agreement:17.1%}{c.error:13.2%}")
     header = result.bundle.header
     cost = f"INT8 is expected to cost {100 * result.int8_cost:.1f} points of accuracy"
     if result.int8_cost > MAX_INT8_COST and precision is Choice.auto:

@@ -59,32 +59,35 @@ class Server:
         self, bundle: Bundle, database: Database, teacher: Teacher, settings: Settings | None = None
     ) -> Iterator[None]:
         """Serve and train, on background threads, for the length of the block."""
+        arguments = bundle, database, teacher, settings
+        thread = threading.Thread(target=self._train, args=arguments, name="acclimate-trainer")
+        with self.answering(database, bundle.header.model_id):
+            thread.start()
+            try:
+                yield
+            finally:
+                self._stopping.set()
+                thread.join()
+
+    @contextmanager
+    def answering(self, database: Database, model_id: str) -> Iterator[None]:
+        """The API alone."""
         certificate, key = self._tls or (None, None)
         config = uvicorn.Config(
-            create_app(database, bundle.header.model_id),
+            create_app(database, model_id),
             log_level="warning",
             ssl_certfile=certificate,
             ssl_keyfile=key,
             timeout_graceful_shutdown=5,
         )
         api = uvicorn.Server(config)
-        threads = [
-            threading.Thread(target=api.run, args=([self._socket],), name="acclimate-api"),
-            threading.Thread(
-                target=self._train,
-                args=(bundle, database, teacher, settings),
-                name="acclimate-trainer",
-            ),
-        ]
-        for thread in threads:
-            thread.start()
+        thread = threading.Thread(target=api.run, args=([self._socket],), name="acclimate-api")
+        thread.start()
         try:
             yield
         finally:
             api.should_exit = True
-            self._stopping.set()
-            for thread in threads:
-                thread.join()
+            thread.join()
             self._socket.close()
 
     def _train(

@@ -1,5 +1,7 @@
 """The student in PyTorch, rebuilt from a bundle's description."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -36,9 +38,10 @@ class _Unit(nn.Module):
 class Student(nn.Module):
     """Starts frozen, with fixed statistics. Takes uint8 RGB frames of any size."""
 
-    def __init__(self, bundle: Bundle, parameters: Parameters) -> None:
+    def __init__(self, bundle: Bundle, parameters: Parameters, *, exact: bool = False) -> None:
+        """With `exact` it computes in float32, even where bfloat16 is faster."""
         super().__init__()
-        self._bundle = bundle
+        self._bundle, self._precision = bundle, nullcontext if exact else mixed_precision
         self.units = {
             conv.name: _Unit(conv, bundle.conv_weight(conv.name, parameters), parameters, span)
             for conv, span in bundle.header.network.spans()
@@ -52,7 +55,7 @@ class Student(nn.Module):
     def forward(self, frames: Pixels) -> Tensor:
         recipe = self._bundle.header.recipe
         values = {INPUT: normalised(frames, recipe.mean, recipe.deviation)}
-        with mixed_precision():
+        with self._precision():
             for layer in self._bundle.header.network.layers:
                 value = values[layer.source]
                 if isinstance(layer, Pool):

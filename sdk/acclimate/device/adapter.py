@@ -26,7 +26,7 @@ from acclimate.formats.bundle import Bundle
 from acclimate.formats.descriptor import RADIUS, describe
 from acclimate.formats.thumbnail import thumbnail
 
-_MAX_COLLECTING = 3  # conditions whose frames are held, the most recent
+_MAX_COLLECTING = 2  # conditions whose frames are held, the most recent
 _SAVE_INTERVAL_FRAMES = 256
 _log = logging.getLogger("acclimate")
 

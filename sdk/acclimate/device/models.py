@@ -14,7 +14,7 @@ from acclimate.formats.bundle import Bundle
 from acclimate.formats.network import STAGES, Parameters
 from acclimate.formats.profile import Profile
 
-_MAX_LOADED = 3
+_MAX_LOADED = 2  # besides the source model. Each costs about 25 MB with ResNet-18
 _VISITS_TO_LOAD = 3  # of the last 16 frames, so that a stray frame does not cost a load
 _log = logging.getLogger("acclimate")
 

@@ -21,7 +21,9 @@ from acclimate.formats.preprocess import Recipe
 Precision = Literal["int8", "fp16", "fp32"]
 ServeGraph = Literal["int8", "qdq", "fp16", "fp32"]
 """`int8` is made of the CPU's integer operators, and `qdq` is INT8 as TensorRT reads it."""
-Graph = Literal[ServeGraph, "probe"]
+ProbeGraph = Literal["probe", "probe-trt"]
+"""`probe` takes its weights as inputs, so that ONNX Runtime holds no copy of them."""
+Graph = Literal[ServeGraph, ProbeGraph]
 SERVE_GRAPHS: tuple[ServeGraph, ...] = get_args(ServeGraph)
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -85,7 +87,7 @@ class Bundle:
         for name, shape in shapes.items():
             _FILE.tensor(tensors, name, "float32", *shape)
         _FILE.tensor(tensors, "check/input", "uint8", size, size, 3)
-        for graph in ("probe", *SERVE_GRAPHS):
+        for graph in get_args(Graph):
             _FILE.tensor(tensors, f"graph/{graph}", "uint8", None)
         if len(header.class_ids) != classes or any(
             layer.name not in header.activation_scales for layer in network.layers

@@ -14,6 +14,7 @@ PROBE_VECTORS = ("gamma", "beta", "prior_mean", "prior_variance", "weight")
 # Seven bits: on x86 without VNNI, sums of two uint8 x int8 products saturate at 16 bits.
 _WEIGHT_LEVELS = 63
 _BIAS_LEVELS = 2**30
+_BLOCK_ROWS = 64  # so that the temporaries stay in cache
 
 
 def serve_weights(bundle: Bundle, parameters: Parameters, graph: ServeGraph) -> dict[str, Array]:
@@ -63,9 +64,9 @@ def weight_file(name: str) -> str:
 
 
 def _head(bundle: Bundle, parameters: Parameters) -> dict[str, Array]:
-    scale = np.float32(parameters.logit_scale)
+    scale, weight = np.float32(parameters.logit_scale), bundle.tensors["weights/head"]
     return {
-        "head/weight": bundle.tensors["weights/head"][:, :, None, None] * scale,
+        "head/weight": (weight if scale == 1 else weight * scale)[:, :, None, None],
         "head/bias": bundle.tensors["weights/head_bias"] * scale,
     }
 
@@ -76,14 +77,18 @@ def _quantise(weight: Floats, gain: Floats, bias: Floats) -> dict[str, Array]:
     # A dead channel has no weights to speak of, but its bias must still fit in int32.
     scale = np.maximum(peak / _WEIGHT_LEVELS, np.abs(bias) / _BIAS_LEVELS).clip(min=1e-20)
     scale = scale.astype(np.float32)
-    levels = rows * (gain / scale)[:, None]
-    if weight.shape[-1] > 1:
-        # Carry each rounding error to the next tap. Neighbouring taps see similar inputs, so the
-        # errors cancel, which wins back the eighth bit.
-        totals = np.rint(levels.cumsum(axis=1, out=levels), out=levels)
-        levels = np.diff(totals, axis=1, prepend=np.float32(0))
+    rounded, factors = np.empty(rows.shape, np.int8), (gain / scale)[:, None]
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        levels = rows[block] * factors[block]
+        if weight.shape[-1] > 1:
+            # Carry each rounding error to the next tap. Neighbouring taps see similar inputs, so
+            # the errors cancel, which wins back the eighth bit.
+            totals = np.rint(levels.cumsum(axis=1, out=levels), out=levels)
+            levels = np.diff(totals, axis=1, prepend=np.float32(0))
+        rounded[block] = np.rint(levels, out=levels)
     return {
-        "weight": np.rint(levels, out=levels).astype(np.int8).reshape(weight.shape),
+        "weight": rounded.reshape(weight.shape),
         "scale": scale,
         "bias": np.rint(bias / scale).astype(np.int32),
     }

@@ -10,8 +10,8 @@ from acclimate.formats.arrays import Array, Floats, Pixels, softmax
 from acclimate.formats.bundle import Precision
 from acclimate.formats.network import Parameters
 
-PROBE_FRAMES = 8
-"""The most that a probe takes at once. More are slower per frame, and cost memory."""
+PROBE_FRAMES = 4
+"""The most that a probe takes at once. More cost memory, and are no faster per frame."""
 
 # Processors round INT8 sums differently, and the differences grow through the layers.
 _TOLERANCES: dict[Precision, float] = {"int8": 0.25, "fp16": 0.05, "fp32": 0.02}

@@ -7,6 +7,7 @@ inputs are slower, and runtimes up to 1.28 silently drop an INT8 bias that is no
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from acclimate.device import heap
 from acclimate.device.backends.base import Model, Output, Probe, agrees
 from acclimate.errors import BackendError
 from acclimate.formats.arrays import Array, Pixels, softmax
@@ -55,8 +56,12 @@ class OnnxRuntime:
             )
 
     def load(self, parameters: Parameters, sample: Pixels) -> Model:
+        heap.trim()
         weights = serve_weights(self._bundle, parameters, self.precision)
         session = self._session(self.precision, weights, self._threads)
+
+        del weights
+        heap.trim()
 
         def classify(frame: Pixels) -> Output:
             logits, features = session.run(["logits", "features"], {"image": frame[None]})
@@ -65,9 +70,10 @@ class OnnxRuntime:
         return classify
 
     def probe(self, parameters: Parameters) -> Probe:
+        heap.trim()
         weights = probe_weights(self._bundle, parameters)
-        session = self._session("probe", weights, self._probe_threads)
-        return lambda feeds: list(session.run(["mean", "variance"], feeds))
+        session = self._session("probe", {}, self._probe_threads)
+        return lambda feeds: list(session.run(["mean", "variance"], {**feeds, **weights}))
 
     def _session(
         self, graph: Graph, weights: Mapping[str, Array], threads: int
@@ -75,6 +81,9 @@ class OnnxRuntime:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
+        # An arena would round the weights up, and keep what packing them leaves behind.
+        options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+        options.enable_mem_pattern = graph != "probe"  # which would hold its activations twice
         # Workers spin within a run, which is fast, and sleep between frames, which spares the CPU.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]

@@ -84,7 +84,7 @@ class Plan:
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         config = builder.create_builder_config()
         config.set_flag(trt.BuilderFlag.REFIT)
-        if self._graph == "probe":
+        if self._graph == "probe-trt":
             frame = self._bundle.tensors["check/input"].shape
             profile = builder.create_optimization_profile()
             profile.set_shape("image", (1, *frame), (PROBE_FRAMES, *frame), (PROBE_FRAMES, *frame))

@@ -31,7 +31,7 @@ class TensorRT:
         self.precision: Precision = bundle.header.gpu_precision
         graph: ServeGraph = "qdq" if self.precision == "int8" else self.precision
         self._serving = _Engines(bundle, graph, self.precision)
-        self._probing = _Engines(bundle, "probe", "fp32")
+        self._probing = _Engines(bundle, "probe-trt", "fp32")
         self.source = _model(self._serving.lend(bundle.source))
         self.engine_files: Sequence[Path] = [self._serving.plan.path, self._probing.plan.path]
 
@@ -96,7 +96,7 @@ class _Engines:
         self._standby.append(self._new_engine())
 
     def _new_engine(self) -> Engine:
-        header, probe = self._bundle.header, self._graph == "probe"
+        header, probe = self._bundle.header, self._graph == "probe-trt"
         frames, vector = PROBE_FRAMES if probe else 1, (header.network.channels,)
         inputs = {"image": (frames, *self._bundle.tensors["check/input"].shape)}
         outputs: dict[str, tuple[int, ...]] = {
@@ -111,13 +111,15 @@ class _Engines:
         return engine
 
     def _check(self, run: _Run) -> None:
-        card, expected = self._bundle.self_check("fp32" if self._graph == "probe" else self._graph)
+        card, expected = self._bundle.self_check(
+            "fp32" if self._graph == "probe-trt" else self._graph
+        )
         if not agrees(
             softmax(self.logits(run, self._bundle.source, card)), expected, self._precision
         ):
             raise failure(f"fails the bundle's self-check with its {self._graph} engine")
 
     def _weights(self, parameters: Parameters) -> dict[str, Array]:
-        if self._graph == "probe":
+        if self._graph == "probe-trt":
             return probe_weights(self._bundle, parameters)
         return serve_weights(self._bundle, parameters, self._graph)

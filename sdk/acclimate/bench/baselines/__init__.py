@@ -1,0 +1,1 @@
+"""Published methods, written from their formulas, to measure Acclimate against."""
