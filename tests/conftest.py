@@ -14,7 +14,7 @@ from acclimate.cloud.server import Server
 from acclimate.cloud.teachers import ClassifierTeacher
 from acclimate.cloud.trainer import Settings
 from acclimate.formats.bundle import Bundle
-from acclimate_export import Model, export_model
+from acclimate_export import Classes, Model, export_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def student():
     module = world.trained([None], steps=250)
-    return Model("shapes", module, world.RECIPE, world.CLASSES, world.CLASS_IDS)
+    return Model("shapes", module, world.RECIPE, Classes(world.CLASSES, world.CLASS_IDS))
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,26 @@
 """Puts a bundle together and decides whether INT8 may serve it."""
 
 import copy
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from msgspec.structs import replace
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
 
 from acclimate.errors import ExportError
 from acclimate.formats.arrays import Array, Pixels
 from acclimate.formats.bundle import SERVE_GRAPHS, Bundle, Header, Precision, model_id
 from acclimate.formats.descriptor import Whitening, describe
+from acclimate.formats.folders import list_images, read_sample
 from acclimate_export import calibrate, graphs
-from acclimate_export.load import Model
+from acclimate_export.classes import Classes, wrong_count
+from acclimate_export.load import Model, make_recipe, plain_module
 from acclimate_export.trace import trace
 from acclimate_export.verify import Check, serve_logits, verify
 
@@ -32,6 +40,36 @@ class Export:
     """The accuracy that INT8 is expected to lose on the reference images, from 0 to 1."""
 
 
+def export_module(
+    module: nn.Module,
+    classes: Sequence[str],
+    reference: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    size: int = 224,
+    crop: float = 0.875,
+    interpolation: str = "bilinear",
+    mean: Sequence[float] = IMAGENET_DEFAULT_MEAN,
+    deviation: Sequence[float] = IMAGENET_DEFAULT_STD,
+    precision: Precision | None = None,
+) -> Export:
+    """Write a live module to the bundle `out`. The module is not changed.
+
+    It takes normalised NCHW batches, and returns logits in the order of `classes`. `reference` is
+    a folder of home images. The defaults match torchvision's Resize(256) and CenterCrop(224).
+    """
+    if precision not in (None, *get_args(Precision)):
+        raise ExportError(f"the precision is {precision!r}: give int8, fp16, fp32 or None")
+    settings = {"size": size, "crop": crop, "interpolation": interpolation}
+    recipe = make_recipe(settings | {"mean": tuple(mean), "deviation": tuple(deviation)})
+    names = Classes.of([str(name) for name in classes])
+    model = Model(type(module).__name__, plain_module(module), recipe, names)
+    frames = read_sample(list_images(Path(reference)), recipe, MAX_REFERENCE)
+    result = export_model(model, frames, precision)
+    result.bundle.save(Path(out))
+    return result
+
+
 def export_model(model: Model, reference: Pixels, precision: Precision | None = None) -> Export:
     """Build and check a bundle.
 
@@ -45,15 +83,18 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
         )
     module = copy.deepcopy(model.module).float().cpu().eval()
     traced = trace(module, model.recipe.size)
-    network, recipe, classes = traced.network, model.recipe, len(model.classes)
+    network, recipe, classes = traced.network, model.recipe, len(model.classes.names)
     if (outputs := len(traced.weights["weights/head"])) != classes:
-        raise ExportError(f"the model has {outputs} outputs, but there are {classes} class names")
+        raise wrong_count(model.classes.names, outputs)
+    if classes < 2:
+        raise ExportError("the model has one output: train it with one output for each class")
     whitening = Whitening.fit(np.stack([describe(frame).descriptor for frame in reference]))
     header = Header(
-        model_id(traced.weights, model.class_ids, recipe),
+        model_id(traced.weights, model.classes.ids, recipe),
         model.name,
-        model.classes,
-        model.class_ids,
+        model.classes.names,
+        model.classes.ids,
+        model.classes.descriptions,
         recipe,
         network,
         precision="fp32",

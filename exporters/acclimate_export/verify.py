@@ -46,7 +46,7 @@ class Check:
 
 def verify(bundle: Bundle, module: nn.Module, norms: list[str], frames: Pixels) -> list[Check]:
     """Compare all graphs in the source state, and in one adapted to a dim, noisy view."""
-    expected = _torch_logits(module, frames, bundle.header.recipe)
+    expected = torch_logits(module, frames, bundle.header.recipe)
     few, channels = frames[:_BATCH], bundle.header.network.channels
     feeds = probe_inputs(few, bundle.source, np.zeros(channels))
     checks = _probe_checks(bundle, "source", feeds, expected[:_BATCH])[0]
@@ -102,11 +102,11 @@ def _batch_statistics_logits(
     for name, (_, span) in zip(norms, bundle.header.network.spans(), strict=True):
         norm: Any = module.get_submodule(name).train()
         norm.weight.data = torch.from_numpy(gamma[span])
-    return _torch_logits(module, frames, bundle.header.recipe, batch=len(frames))
+    return torch_logits(module, frames, bundle.header.recipe, batch=len(frames))
 
 
 @torch.no_grad()
-def _torch_logits(module: nn.Module, frames: Pixels, recipe: Recipe, batch: int = 8) -> Floats:
+def torch_logits(module: nn.Module, frames: Pixels, recipe: Recipe, batch: int = 8) -> Floats:
     mean, deviation = torch.tensor(recipe.mean), torch.tensor(recipe.deviation)
     parts = torch.from_numpy(frames).split(batch)
     inputs = (((part / 255 - mean) / deviation).permute(0, 3, 1, 2) for part in parts)

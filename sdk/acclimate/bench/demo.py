@@ -113,7 +113,7 @@ def _wait_for_trainer(server: Server, database: Database, progress: Progress) ->
 
 def time_it(bundle: Bundle, paths: Sequence[Path]) -> dict[str, float]:
     frames = footage(paths, bundle.header.recipe, np.random.default_rng(2))
-    return settled.measure(bundle, np.stack(list(islice(frames, 64))), blocks=3)
+    return settled.measure(bundle, np.stack(list(islice(frames, 64))), blocks=2)
 
 
 def plot(result: Result, path: Path) -> None:

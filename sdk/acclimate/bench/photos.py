@@ -14,6 +14,7 @@ from acclimate.errors import InputError
 from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Header
 from acclimate.formats.folders import list_images
+from acclimate.formats.labels import folder_labels
 from acclimate.formats.preprocess import Recipe, prepare
 
 Item = TypeVar("Item")
@@ -45,12 +46,11 @@ def _pixels(view: View, recipe: Recipe) -> Pixels:
 
 def labelled_photos(folder: Path, header: Header) -> list[View]:
     """The images in a folder's class folders, in a fixed shuffle. Classes match by id or name."""
-    keys = enumerate(zip(header.classes, header.class_ids, strict=True))
-    indices = {key.casefold(): index for index, pair in keys for key in pair}
     paths = sorted(list_images(folder))
-    if unknown := {p.parent.name for p in paths if p.parent.name.casefold() not in indices}:
-        raise InputError(f"the folder {min(unknown)} in {folder} is not a class of this bundle")
-    return shuffled([View(path, indices[path.parent.name.casefold()]) for path in paths], seed=0)
+    pairs = zip(paths, folder_labels(folder, paths, header), strict=True)
+    if not (views := [View(path, label) for path, label in pairs if label is not None]):
+        raise InputError(f"no folder in {folder} is named after a class of this bundle")
+    return shuffled(views, seed=0)
 
 
 def shuffled(items: Sequence[Item], seed: int) -> list[Item]:

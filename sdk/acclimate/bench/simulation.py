@@ -152,9 +152,13 @@ class Device:
 
     def serve(self, frame: Pixels, *, private: bool = False) -> Served:
         """A `private` frame is never uploaded, so the trainer can be scored on it."""
+        self.tick()
+        return self.adapter.serve(frame, private=private)
+
+    def tick(self) -> None:
+        """Let one frame's time pass for the trainer."""
         self._frames += 1
         if self._cloud is not None and self._frames % SYNC_FRAMES == 0:
             self.uplink.sync()
             self._cloud.work(SYNC_FRAMES / FRAMES_PER_SECOND)
             self.uplink.sync()
-        return self.adapter.serve(frame, private=private)

@@ -7,10 +7,20 @@ import sys
 
 import typer
 
-from acclimate.cli import bench, demo, doctor, export, fleet, run, serve
+from acclimate.cli import bench, demo, doctor, evaluate, export, fleet, run, serve
 from acclimate.errors import AcclimateError
 
-_CLOUD_PACKAGES = {"fastapi", "matplotlib", "onnx", "skimage", "timm", "torch", "uvicorn"}
+_CLOUD_PACKAGES = {
+    "bs4",
+    "fastapi",
+    "jinja2",
+    "matplotlib",
+    "onnx",
+    "skimage",
+    "timm",
+    "torch",
+    "uvicorn",
+}
 
 app = typer.Typer(
     help="Keep an image classifier accurate through night, fog and dirty lenses, without labels.",
@@ -23,6 +33,7 @@ for command in (
     demo.demo,
     export.export,
     export.export_engines,
+    evaluate.evaluate,
     run.run,
     serve.serve,
     doctor.doctor,

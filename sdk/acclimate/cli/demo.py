@@ -1,11 +1,12 @@
 """`acclimate demo`"""
 
 import logging
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from acclimate.cli.progress import progress
 
 
 def demo(
@@ -32,7 +33,7 @@ def demo(
     bundle = demo.export_student(paths)
     bundle.save(out / "model.acclimate")
     console.print("Starting the trainer on loopback")
-    result = demo.play(bundle, paths, teacher, _progress)
+    result = demo.play(bundle, paths, teacher, progress)
     console.print("Timing")
     times = demo.time_it(bundle, paths)
     demo.plot(result, out / "demo.png")
@@ -51,9 +52,3 @@ def demo(
         )
     console.print(f"Wrote {out / 'demo.png'} and {out / 'model.acclimate'}")
     console.print("A demonstration, not a benchmark: it learns and scores on the same photos.")
-
-
-def _progress(steps: Iterable[int], description: str) -> Iterator[int]:
-    from rich.progress import track
-
-    yield from track(steps, f"{description:31}")

@@ -59,9 +59,7 @@ def run_round(
         return Outcome("too few distinct frames to train on and to test on")
     labels = teacher.logits(lesson.features).argmax(axis=1)
     diversity = distillation.diversity(labels, len(bundle.header.classes))
-    # Re-centring removes the condition from the teacher's features. On few classes it would
-    # remove the classes too.
-    logits = teacher.logits(lesson.features - diversity * lesson.features.mean(axis=0))
+    logits = teacher.logits(lesson.features, diversity)
     live = lesson.live if lesson.live and lesson.live.header.depth else None
     if (
         live is None

@@ -61,7 +61,8 @@ class Bank:
     def route(self, descriptor: Floats) -> Condition:
         """The condition of the next frame, by a Viterbi step: clear cases switch at once."""
         point = self._whiten(descriptor)
-        self._distances = ((self._centres - point) ** 2).sum(axis=1)
+        gaps = self._centres - point
+        self._distances = np.einsum("ij,ij->i", gaps, gaps)
         costs = np.minimum(self._costs, self._entry_costs) + self._distances / 2
         row = int(costs.argmin())
         self._costs = costs - costs[row]
@@ -130,6 +131,8 @@ class Bank:
         if len(points) < _MIN_MEMBERS:
             return False
         nearest = ((self._centres - points.mean(axis=0)) ** 2).sum(axis=1).min()
+        if nearest <= RADIUS**2:  # the usual case, which needs no variance
+            return False
         return bool(nearest > RADIUS**2 + 2 * points.var(axis=0).sum() / len(points))
 
     def _add(self, condition: Condition) -> None:

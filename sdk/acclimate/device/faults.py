@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-import numpy as np
+import cv2
 
-from acclimate.formats.arrays import Floats
 from acclimate.formats.descriptor import Look
 
 Fault = Literal["black", "covered", "frozen"]
@@ -18,7 +17,7 @@ _MAX_GRAIN = 2.0  # more than a sensor makes, so it is texture
 
 class FaultDetector:
     def __init__(self) -> None:
-        self._previous: Floats | None = None
+        self._previous = b""
         self._blanks = 0
         self._repeats = 0
 
@@ -28,9 +27,8 @@ class FaultDetector:
         return not self._blanks and not self._repeats
 
     def check(self, look: Look) -> Fault | None:
-        repeated = self._previous is not None and np.array_equal(look.brightness, self._previous)
-        self._previous = look.brightness
-        self._repeats = self._repeats + 1 if repeated else 0
+        previous, self._previous = self._previous, look.brightness.tobytes()
+        self._repeats = self._repeats + 1 if previous == self._previous else 0
         self._blanks = self._blanks + 1 if _is_blank(look) else 0
         if self._blanks >= _BLANK_FRAMES:
             return "black" if look.brightness.mean() < _DARK_LEVEL else "covered"
@@ -39,8 +37,6 @@ class FaultDetector:
 
 def _is_blank(look: Look) -> bool:
     """No detail beyond sensor noise and the smooth glow that light through a cover makes."""
-    grid = look.brightness
-    around = grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
-    curvature = (4 * grid[1:-1, 1:-1] - around).ravel()
+    curvature = cv2.Laplacian(look.brightness, cv2.CV_32F)[1:-1, 1:-1].ravel()
     detail_squared = float(curvature @ curvature) / curvature.size / 20  # 1 for unit white noise
     return detail_squared < _MIN_DETAIL**2 + 1.4 * min(look.grain, _MAX_GRAIN) ** 2

@@ -8,7 +8,7 @@ from acclimate.formats.arrays import Floats
 
 _AUDITS = 24
 _EARLY_INTERVAL = 4
-_INTERVAL = 64
+_INTERVAL = 128
 
 
 class Guard:

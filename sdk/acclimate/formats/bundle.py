@@ -34,6 +34,8 @@ class Header(msgspec.Struct, frozen=True):
     classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
     class_ids: tuple[str, ...]
     """A unique key for each class: its WordNet id for ImageNet, otherwise its name."""
+    descriptions: tuple[str, ...]
+    """Words for a teacher that reads them: none, or one for each class, perhaps empty."""
     recipe: Recipe
     network: Network
     precision: Literal["int8", "fp32"]
@@ -89,9 +91,8 @@ class Bundle:
         _FILE.tensor(tensors, "check/input", "uint8", size, size, 3)
         for graph in get_args(Graph):
             _FILE.tensor(tensors, f"graph/{graph}", "uint8", None)
-        if len(header.class_ids) != classes or any(
-            layer.name not in header.activation_scales for layer in network.layers
-        ):
+        named = len(header.class_ids) == classes and len(header.descriptions) in (0, classes)
+        if not named or any(layer.name not in header.activation_scales for layer in network.layers):
             raise FormatError("the bundle's header is incomplete")
         return cls(header, tensors)
 

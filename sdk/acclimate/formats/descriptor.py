@@ -8,9 +8,9 @@ are stored raw; each side whitens them, so a bundle exported again keeps its con
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
+import cv2
 import msgspec
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from acclimate.formats.arrays import Floats, Pixels
 
@@ -30,19 +30,18 @@ _PATCH = 7
 _ENERGY_FLOOR = 0.5  # in grey levels: differences that only a codec makes should not count
 
 
-def _filters() -> Floats:
-    """(147, 65): all 49 frequencies of luma, and 8 of each colour difference."""
+def _patterns() -> Floats:
+    """(49, 49): a column for each frequency."""
     index = np.arange(_PATCH)
     waves = np.cos(np.pi * np.outer(index + 0.5, index) / _PATCH)
     waves /= np.linalg.norm(waves, axis=0)
-    patterns = np.kron(waves, waves)
-    colours = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-    chroma = patterns[:, [0, 1, 7, 3, 21, 6, 42, 48]]
-    parts = zip((patterns, chroma, chroma), colours, strict=True)
-    return np.hstack([np.kron(part, colour[:, None]) for part, colour in parts]).astype("float32")
+    return np.kron(waves, waves).astype(np.float32)
 
 
-_FILTERS = _filters()
+_LUMA_PATTERNS = _patterns()
+_CHROMA_PATTERNS = _LUMA_PATTERNS[:, [0, 1, 7, 3, 21, 6, 42, 48]].copy()
+_COLOURS = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype("f4")
+"""From RGB to luma and two colour differences."""
 
 
 class Look(NamedTuple):
@@ -59,15 +58,18 @@ def describe(frame: Pixels) -> Look:
     size, row = len(frame), frame.strides[0]
     stride = max((size - _PATCH) // 16 - 1, 0) | 1  # odd, so as not to lock on to JPEG's blocks
     count = (size - _PATCH) // stride + 1
-    grid = as_strided(frame, (count, count, _PATCH, 3 * _PATCH), (stride * row, stride * 3, row, 1))
-    patches = grid.reshape(count, count, -1).astype(np.float32)
+    lines = np.ndarray((count, count, _PATCH), f"V{3 * _PATCH}", frame, 0, (stride * row, stride * 3, row))
+    pixels = lines.copy().view(np.uint8).reshape(-1, _PATCH**2, 3).astype(np.float32)
+    luma, *chroma = cv2.split(cv2.transform(pixels, _COLOURS))
     # One small product per row of the grid: a single large one would wake the BLAS threads,
     # which then compete with the runtime's.
-    responses = (patches @ _FILTERS).reshape(count * count, -1)
-    brightness = responses[:, 0].reshape(count, count) / np.float32(_PATCH * 3**0.5)
-    responses -= responses.mean(axis=0)
-    energy = np.sqrt(np.einsum("ij,ij->j", responses, responses) / len(responses))
-    colour = patches[:, :, 72:75].mean(axis=(0, 1))  # the centre pixel of each patch
+    tones = (luma.reshape(count, count, -1) @ _LUMA_PATTERNS).reshape(len(pixels), -1)
+    responses = np.concatenate([tones, *(plane @ _CHROMA_PATTERNS for plane in chroma)], axis=1)
+    brightness = tones[:, 0].reshape(count, count) / np.float32(_PATCH * 3**0.5)
+    average = np.full(len(pixels), 1 / len(pixels), np.float32)
+    responses -= average @ responses
+    energy = np.sqrt(average @ (responses * responses))
+    colour = average @ pixels[:, _PATCH**2 // 2]  # the centre pixel of each patch
     descriptor = np.log(np.concatenate([energy + _ENERGY_FLOOR, colour + 16]))
     apart = -(-_PATCH // stride)  # on a small frame the patches overlap
     brightness = brightness[::apart, ::apart]

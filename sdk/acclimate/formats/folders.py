@@ -3,8 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,19 +36,36 @@ def list_images(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: ([_natural(part) for part in path.parts], path))
 
 
-def read_sample(paths: Sequence[Path], recipe: Recipe, count: int) -> Pixels:
-    """Up to `count` of the images, evenly at random. Unreadable ones are named and skipped."""
-    frames = []
-    for index in np.random.default_rng(0).permutation(len(paths)):
+class Sample(NamedTuple):
+    frames: Pixels
+    rows: list[int]
+    """Where each frame's file stood in the list."""
+    unreadable: int
+
+
+def read_first(paths: Sequence[Path], order: Iterable[int], recipe: Recipe, count: int) -> Sample:
+    """Up to `count` of the images, in this order. Unreadable ones are named and skipped."""
+    frames, unreadable = {}, 0
+    for row in order:
         try:
-            frames.append(prepare(paths[index], recipe))
+            frames[int(row)] = prepare(paths[row], recipe)
         except InputError as error:
             logging.getLogger("acclimate").warning("Skipped: %s", error)
+            unreadable += 1
         if len(frames) == count:
             break
     if not frames:
         raise InputError("none of the images could be read")
-    return np.stack(frames)
+    return Sample(np.stack(list(frames.values())), list(frames), unreadable)
+
+
+def random_order(count: int) -> list[int]:
+    return [int(row) for row in np.random.default_rng(0).permutation(count)]
+
+
+def read_sample(paths: Sequence[Path], recipe: Recipe, count: int) -> Pixels:
+    """Up to `count` of the images, evenly at random."""
+    return read_first(paths, random_order(len(paths)), recipe, count).frames
 
 
 def _natural(name: str) -> list[str | int]:

@@ -20,7 +20,7 @@ from acclimate.formats.arrays import Array, Pixels
 from acclimate.formats.bundle import Bundle
 
 _ACCLIMATE = (sys.executable, "-m", "acclimate")
-_VIDEO_FRAMES, _PHOTOS = 900, 60
+_VIDEO_FRAMES, _PHOTOS = 1800, 120
 _TURNS = 3
 
 
@@ -32,9 +32,9 @@ def large_inputs(path: Path, clean: Pixels) -> dict[str, dict[str, float]]:
         model, video, folder = (Path(temporary, name) for name in ("fp32.onnx", "pan.mp4", "jpegs"))
         model.write_bytes(race.frozen_model(bundle, "fp32"))
         writer = cv2.VideoWriter(str(video), cv2.VideoWriter.fourcc(*"mp4v"), 30, (1920, 1080))
-        wall = _mosaic(clean, 1920 + 4 * _VIDEO_FRAMES, 1080)
+        wall = _mosaic(clean, 1920 + 2 * _VIDEO_FRAMES, 1080)
         for step in range(_VIDEO_FRAMES):
-            writer.write(np.ascontiguousarray(wall[:, 4 * step : 4 * step + 1920]))
+            writer.write(np.ascontiguousarray(wall[:, 2 * step : 2 * step + 1920]))
         writer.release()
         folder.mkdir()
         for index in range(_PHOTOS):

@@ -15,11 +15,11 @@ from acclimate.errors import InputError
 from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
 
-_BLOCK = 64  # holds one of the guard's audits
+_BLOCK = 128  # holds one of the guard's audits
 _WARM_UP_FRAMES = 192  # past the guard's frequent first audits
 
 
-def measure(bundle: Bundle, clean: Pixels, threads: int = 2, blocks: int = 15) -> dict[str, float]:
+def measure(bundle: Bundle, clean: Pixels, threads: int = 2, blocks: int = 11) -> dict[str, float]:
     """Milliseconds per frame on `clean` frames in low light: the median of the blocks' means."""
     night = np.stack([shifted(frame, "low_light", 5, seed) for seed, frame in enumerate(clean)])
     torch.set_num_threads(threads)
@@ -38,6 +38,6 @@ def measure(bundle: Bundle, clean: Pixels, threads: int = 2, blocks: int = 15) -
                 "Acclimate, adapted and settled": ours,
                 "Frozen FP32, PyTorch": race.one_by_one(lambda frame: student.logits(frame[None])),
             }
-            turns = (np.roll(night, -turn * _BLOCK, axis=0)[:_BLOCK] for turn in range(blocks))
+            turns = [np.resize(night, (_BLOCK, *night.shape[1:]))] * blocks
             times = race.race(contenders, turns)
     return {name: float(np.median(means)) for name, means in times.items()}

@@ -1,12 +1,12 @@
 """The runtimes that can serve a bundle, and the choice among them."""
 
 import logging
-import os
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 
 from acclimate.device.backends.base import Backend, Model, Output, Probe
+from acclimate.device.backends.turns import usable_cores
 from acclimate.errors import BackendError, InputError
 from acclimate.formats.bundle import Bundle
 
@@ -24,11 +24,6 @@ __all__ = [
 NAMES = ("tensorrt", "onnxruntime-cuda", "onnxruntime")
 """The fastest first."""
 _log = logging.getLogger("acclimate")
-
-
-def usable_cores() -> int:
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    return len(usable) or os.cpu_count() or 1
 
 
 def open_backend(

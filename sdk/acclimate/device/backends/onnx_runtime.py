@@ -5,12 +5,14 @@ inputs are slower, and runtimes up to 1.28 silently drop an INT8 bias that is no
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from acclimate.device import heap
 from acclimate.device.backends.base import Model, Output, Probe, agrees
+from acclimate.device.backends.turns import Turns, usable_cores
 from acclimate.errors import BackendError
-from acclimate.formats.arrays import Array, Pixels, softmax
+from acclimate.formats.arrays import Array, Floats, Pixels, softmax
 from acclimate.formats.bundle import Bundle, Graph, Precision
 from acclimate.formats.fold import probe_weights, serve_weights
 from acclimate.formats.network import Parameters
@@ -23,6 +25,13 @@ except ImportError as error:
     ) from error
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# Idle workers spin for tens of milliseconds by default, and waking one that sleeps takes a tenth of
+# a pass. So they spin just long enough for a frame that follows at once, where that can be set.
+_SPINNING = (
+    ("session.intra_op.spin_duration_us", "700")
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 26)
+    else ("session.force_spinning_stop", "1")
+)
 _CUDA_ADVICE = (
     "run `pip uninstall onnxruntime && pip install onnxruntime-gpu` (on a Jetson, NVIDIA's "
     "build), with the CUDA and cuDNN versions that it asks for"
@@ -46,7 +55,8 @@ class OnnxRuntime:
         if cuda:  # which has no INT8 convolutions
             self.precision = "fp32" if bundle.header.gpu_precision == "fp32" else "fp16"
         self._bundle, self._threads, self._provider = bundle, threads, _CUDA if cuda else _CPU
-        self._probe_threads = max(threads - live, 1)  # live frames keep a core to themselves
+        self._live = live
+        self._turns = Turns(max(usable_cores() // threads, 1))
         card, expected = bundle.self_check(self.precision)
         self.source = self.load(bundle.source, card)
         if not agrees(self.source(card).probabilities, expected, self.precision):
@@ -60,11 +70,13 @@ class OnnxRuntime:
         weights = serve_weights(self._bundle, parameters, self.precision)
         session = self._session(self.precision, weights, self._threads)
 
+        turns = self._turns
         del weights
         heap.trim()
 
         def classify(frame: Pixels) -> Output:
-            logits, features = session.run(["logits", "features"], {"image": frame[None]})
+            with turns:
+                logits, features = session.run(["logits", "features"], {"image": frame[None]})
             return Output(softmax(logits[0]), features[0])
 
         return classify
@@ -72,8 +84,15 @@ class OnnxRuntime:
     def probe(self, parameters: Parameters) -> Probe:
         heap.trim()
         weights = probe_weights(self._bundle, parameters)
-        session = self._session("probe", {}, self._probe_threads)
-        return lambda feeds: list(session.run(["mean", "variance"], {**feeds, **weights}))
+        # Live frames keep a core to themselves.
+        session = self._session("probe", {}, max(self._threads - self._live, 1))
+        turns = nullcontext() if self._live else self._turns  # a live frame cannot wait this long
+
+        def measure(feeds: Mapping[str, Array]) -> list[Floats]:
+            with turns:
+                return list(session.run(["mean", "variance"], {**feeds, **weights}))
+
+        return measure
 
     def _session(
         self, graph: Graph, weights: Mapping[str, Array], threads: int
@@ -84,8 +103,7 @@ class OnnxRuntime:
         # An arena would round the weights up, and keep what packing them leaves behind.
         options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         options.enable_mem_pattern = graph != "probe"  # which would hold its activations twice
-        # Workers spin within a run, which is fast, and sleep between frames, which spares the CPU.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry(*_SPINNING)
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
         options.add_external_initializers(list(weights), values)  # the session copies them
         try:
