@@ -14,7 +14,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from acclimate.errors import ExportError
-from acclimate.formats.arrays import Array, Pixels
+from acclimate.formats.arrays import Array, Pixels, softmax
 from acclimate.formats.bundle import SERVE_GRAPHS, Bundle, Header, Precision, model_id
 from acclimate.formats.descriptor import Whitening, describe
 from acclimate.formats.folders import list_images, read_sample
@@ -101,6 +101,7 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
         gpu_precision=precision or "fp16",
         activation_scales={},
         content_shift=(),
+        low_confidence=0,
     )
     probe = partial(graphs.probe_graph, network, recipe, classes)
     tensors = traced.weights | {
@@ -134,6 +135,10 @@ def export_model(model: Model, reference: Pixels, precision: Precision | None = 
     cost = next(c.cost for c in checks if (c.graph, c.state) == ("int8", "source"))
     if precision == "int8" or (precision is None and cost <= MAX_INT8_COST):
         header = replace(header, precision="int8")
+    confidences = softmax(serve_logits(draft, draft.source, header.precision, reference)).max(
+        axis=1
+    )
+    header = replace(header, low_confidence=float(np.quantile(confidences, 0.1)))
     card = tensors["check/input"][None]
     for graph in SERVE_GRAPHS:
         tensors[f"check/{graph}"] = serve_logits(draft, draft.source, graph, card)[0]

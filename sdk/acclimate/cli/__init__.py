@@ -51,6 +51,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet: our message names the cause
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind and save, as on Ctrl-C
     try:
         app(prog_name="acclimate")

@@ -89,13 +89,13 @@ class Memory:
         """In order of creation."""
         self._next_number = next_number
 
-    def nearest(self, descriptor: Floats) -> Cluster | None:
-        """The cluster that a sample with this descriptor would join."""
-        ranked = self._ranked(descriptor, self._settings.threshold)
+    def nearest(self, descriptor: Floats, reach: float = np.inf) -> Cluster | None:
+        """The cluster that a sample with this descriptor would join. `reach` can tighten tau."""
+        ranked = self._ranked(descriptor, min(self._settings.threshold, reach))
         return ranked[0] if ranked else None
 
-    def add(self, sample: Sample) -> Insertion:
-        home = self.nearest(sample.descriptor)
+    def add(self, sample: Sample, reach: float = np.inf) -> Insertion:
+        home = self.nearest(sample.descriptor, reach)
         if home is None:
             return self._open(sample)
         place, evicted = self.clusters.index(home), []

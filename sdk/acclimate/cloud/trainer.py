@@ -17,7 +17,7 @@ from acclimate.cloud.uploads import Labelled, Uploads
 from acclimate.formats import profile
 from acclimate.formats.arrays import Floats, Pixels, entropy, softmax
 from acclimate.formats.bundle import Bundle
-from acclimate.formats.descriptor import RADIUS
+from acclimate.formats.descriptor import RADIUS, radius
 from acclimate.formats.preprocess import Recipe, prepare
 from acclimate.formats.thumbnail import thumbnail
 from acclimate.formats.upload import Upload
@@ -88,12 +88,13 @@ class Trainer:
 
     def _file(self, frame: Labelled) -> None:
         sample = self._sample(frame)
-        cluster = self.memory.nearest(sample.descriptor)
+        reach = radius(sample.descriptor)
+        cluster = self.memory.nearest(sample.descriptor, reach)
         side = self._side(frame, self._members(cluster) if cluster else [])
         if side is None:
             self._uploads.delete([frame.key])
             return
-        insertion = self.memory.add(sample)
+        insertion = self.memory.add(sample, reach)
         frame.condition, frame.held_out = insertion.cluster.number, side == "held-out"
         self._frames[frame.key] = frame
         self._uploads.label(frame, self._teacher.name)

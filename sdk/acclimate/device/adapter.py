@@ -90,6 +90,9 @@ class Adapter:
         work = self._work.get(condition)
         loaded = self._models.choose(condition, work.profile if work else None, frame)
         output = loaded.model(frame)
+        if condition is self.bank.home and self._faults.usable:
+            unsure = output.probabilities.max() < self._bundle.header.low_confidence
+            self.bank.note_answer_at_home(unsure=bool(unsure))
         if work and self._faults.usable and self.bank.explains(condition):
             self._audit(loaded, frame, output)
             uploading = not private and self._wants_uploads(condition)

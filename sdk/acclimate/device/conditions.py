@@ -20,6 +20,8 @@ _WINDOWS = (24, 96)  # the short one finds a large change fast, the long one a s
 _MIN_MEMBERS = 10
 _SETTLED_FRAMES = 96  # after these the centre stays put, so that it cannot creep with a drift
 _MIN_SPREAD = 25.0
+_DOUBT_WINDOW = 64
+_DOUBT_RADIUS = 1.25
 
 
 @dataclass(eq=False)
@@ -55,6 +57,7 @@ class Bank:
         self._current = self.home
         self._recent: deque[tuple[Floats, Floats, Condition]] = deque(maxlen=max(_WINDOWS))
         self._seen = 0
+        self._home_answers: list[tuple[Floats, bool]] = []
         self._costs: Floats
         self._index()
 
@@ -78,6 +81,20 @@ class Bank:
         if self._seen % 4 == 0:
             self._look_for_new_condition(_WINDOWS[self._seen % 32 == 0])
         return condition
+
+    def note_answer_at_home(self, *, unsure: bool) -> None:
+        """Say whether the source model was unusually unsure of the last frame.
+
+        A change of style can break a model while it moves the descriptor no further than a change
+        of class does. If most answers are in doubt, a far smaller move opens a condition.
+        """
+        self._home_answers.append((self._recent[-1][1], unsure))
+        if len(self._home_answers) < _DOUBT_WINDOW:
+            return
+        descriptors, doubts = map(np.array, zip(*self._home_answers, strict=True))
+        del self._home_answers[: _DOUBT_WINDOW // 4]
+        if doubts.mean() > 0.6 and self._is_novel(self._whiten(descriptors), _DOUBT_RADIUS):
+            self._add(descriptors)
 
     def explains(self, condition: Condition) -> bool:
         """Whether the last frame is within the scatter of this condition."""
@@ -121,21 +138,22 @@ class Bank:
             members = ((points - points[members].mean(axis=0)) ** 2).sum(axis=1) < known
             if not self._is_novel(points[members]):
                 return
-        descriptor = np.array([raw for _, raw, _ in recent])[members].mean(axis=0)
-        number = max(row.number for row in self._rows) + 1
-        spread = float(points[members].var(axis=0).sum())
-        self._add(Condition(number, descriptor, spread, int(members.sum())))
+        self._add(np.array([raw for _, raw, _ in recent])[members])
 
-    def _is_novel(self, points: Floats) -> bool:
+    def _is_novel(self, points: Floats, radius: float = RADIUS) -> bool:
         """Whether their mean is outside every known condition, by more than sampling explains."""
         if len(points) < _MIN_MEMBERS:
             return False
         nearest = ((self._centres - points.mean(axis=0)) ** 2).sum(axis=1).min()
-        if nearest <= RADIUS**2:  # the usual case, which needs no variance
+        if nearest <= radius**2:  # the usual case, which needs no variance
             return False
-        return bool(nearest > RADIUS**2 + 2 * points.var(axis=0).sum() / len(points))
+        return bool(nearest > radius**2 + 2 * points.var(axis=0).sum() / len(points))
 
-    def _add(self, condition: Condition) -> None:
+    def _add(self, descriptors: Floats) -> None:
+        number = max(row.number for row in self._rows) + 1
+        spread = float(self._whiten(descriptors).var(axis=0).sum())
+        condition = Condition(number, descriptors.mean(axis=0), spread, len(descriptors))
+        self._home_answers.clear()
         if len(self.conditions) >= MAX_CONDITIONS:
             # Passing scenes that taught nothing go first, so that they cannot push out night.
             self.conditions.remove(

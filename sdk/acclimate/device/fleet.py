@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from acclimate.formats.arrays import Floats
-from acclimate.formats.descriptor import RADIUS, SIZE, Whitening
+from acclimate.formats.descriptor import RADIUS, SIZE, Whitening, radius
 from acclimate.formats.manifest import Manifest
 
 ProfileId = tuple[str, int]
@@ -42,9 +42,11 @@ class Fleet:
         """What the fleet has for a condition with this descriptor."""
         centre, entries = self.whiten(descriptor), self.manifest.entries
         distances = np.linalg.norm(self._centres - centre, axis=1)
-        reach = max(RADIUS, min(_REACH, float(np.linalg.norm(centre)) / 2))
+        reach = max(radius(centre), min(_REACH, float(np.linalg.norm(centre)) / 2))
         near = [int(index) for index in np.argsort(distances) if distances[index] < reach]
-        converged = bool(near and distances[near[0]] < RADIUS and entries[near[0]].converged)
+        converged = bool(
+            near and distances[near[0]] < radius(centre) and entries[near[0]].converged
+        )
         for index in near:
             if entries[index].version:
                 profile = entries[index].condition, entries[index].version

@@ -47,6 +47,8 @@ class Header(msgspec.Struct, frozen=True):
         tuple[_Positive, ...], msgspec.Meta(min_length=STAGES, max_length=STAGES)
     ]
     """The `statistic_shift` that the content of one home photo causes, on average."""
+    low_confidence: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    """The source model is less confident than this on a tenth of home photos."""
 
 
 _FILE = Container("bundle", 1, Header, max_bytes=2**30)

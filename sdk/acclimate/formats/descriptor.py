@@ -44,6 +44,11 @@ _COLOURS = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [
 """From RGB to luma and two colour differences."""
 
 
+def radius(point: Floats) -> float:
+    """Of the condition at a whitened point. Two are alike only if closer together than to home."""
+    return min(RADIUS, float(np.linalg.norm(point)))
+
+
 class Look(NamedTuple):
     descriptor: Floats
     brightness: Floats
@@ -58,7 +63,9 @@ def describe(frame: Pixels) -> Look:
     size, row = len(frame), frame.strides[0]
     stride = max((size - _PATCH) // 16 - 1, 0) | 1  # odd, so as not to lock on to JPEG's blocks
     count = (size - _PATCH) // stride + 1
-    lines = np.ndarray((count, count, _PATCH), f"V{3 * _PATCH}", frame, 0, (stride * row, stride * 3, row))
+    lines = np.ndarray(
+        (count, count, _PATCH), f"V{3 * _PATCH}", frame, 0, (stride * row, stride * 3, row)
+    )
     pixels = lines.copy().view(np.uint8).reshape(-1, _PATCH**2, 3).astype(np.float32)
     luma, *chroma = cv2.split(cv2.transform(pixels, _COLOURS))
     # One small product per row of the grid: a single large one would wake the BLAS threads,

@@ -13,23 +13,35 @@ from acclimate.errors import TrainerError
 from acclimate.formats.arrays import Floats, Pixels
 
 _BATCH = 8
+_RECENTRING_STEPS = 3
+_FULL_CLASS = 8  # frames. A class with fewer counts for less, since they may be mistakes
 
 
-class Teacher(Protocol):
-    """Split at its last layer: features are computed once per frame, then stored."""
+@dataclass(frozen=True)
+class Head:
+    """A teacher's last layer. `class_means` are the features at home, if they are known."""
 
-    @property
-    def name(self) -> str:
-        """Of the network that computes the features."""
+    weight: Floats
+    bias: Floats
+    class_means: Floats | None = None
 
-    def features(self, frames: Pixels) -> Floats: ...
+    def __call__(self, features: Floats, diversity: float = 0) -> Floats:
+        """With a `diversity` above 0 these are one condition's frames, and its offset is removed.
 
-    def logits(self, features: Floats, diversity: float = 0) -> Floats:
-        """With a `diversity` above 0, these are all the frames of one condition.
-
-        The teacher may then take the condition out of its features, as far as the frames'
-        diversity allows: on few classes, their mean holds the classes too.
+        On few classes the mean feature holds the classes too, so only that share of it goes.
+        Each class weighs alike in the mean, or the boundary would move into the commonest.
         """
+        logits = features @ self.weight.T + self.bias
+        if not diversity:
+            return np.asarray(logits)
+        home = np.zeros_like(self.weight) if self.class_means is None else self.class_means
+        offset = features.mean(axis=0) - home.mean(axis=0)
+        for _ in range(_RECENTRING_STEPS):
+            labels = (logits - diversity * self.weight @ offset).argmax(axis=1)
+            counts = np.bincount(labels)[labels]
+            shares = np.minimum(counts, _FULL_CLASS) / counts
+            offset = np.average(features - home[labels], axis=0, weights=shares)
+        return np.asarray(logits - diversity * self.weight @ offset, np.float32)
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,20 @@ class Encoder:
             with mixed_precision():
                 parts.append(self.network(batch).float().cpu().numpy())
         return np.concatenate(parts)
+
+
+class Teacher(Protocol):
+    """Split at its last layer: features are computed once per frame, then stored."""
+
+    @property
+    def name(self) -> str:
+        """Of the network that computes the features."""
+
+    @property
+    def features(self) -> Callable[[Pixels], Floats]: ...
+
+    @property
+    def logits(self) -> Head: ...
 
 
 @contextmanager

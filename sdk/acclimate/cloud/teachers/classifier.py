@@ -6,16 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import timm
 import torch
 from timm.data import ImageNetInfo, resolve_model_data_config
 from torch import nn
 
 from acclimate.cloud.compute import processor
-from acclimate.cloud.teachers.base import Encoder, loading
+from acclimate.cloud.teachers.base import Encoder, Head, loading
 from acclimate.errors import TrainerError
-from acclimate.formats.arrays import Floats
 from acclimate.formats.bundle import Header
 from acclimate.formats.labels import listed, name_key
 
@@ -37,8 +35,8 @@ class ClassifierTeacher:
     ) -> None:
         head = [module for module in model.modules() if isinstance(module, nn.Linear)][-1]
         bias = torch.zeros(head.out_features) if head.bias is None else head.bias
-        self._weight, self._bias = (
-            t.detach().float().cpu().numpy()[list(rows)] for t in (head.weight, bias)
+        self.logits = Head(
+            *(t.detach().float().cpu().numpy()[list(rows)] for t in (head.weight, bias))
         )
         seen: list[torch.Tensor] = []
         head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
@@ -49,12 +47,6 @@ class ClassifierTeacher:
             return seen.pop()
 
         self.name, self.features = name, Encoder(network, size, mean, deviation)
-
-    def logits(self, features: Floats, diversity: float = 0) -> Floats:
-        # Only over many classes is the mean feature at home close to 0.
-        if diversity and len(self._bias) >= 100:
-            features = features - diversity * features.mean(axis=0)
-        return np.asarray(features @ self._weight.T + self._bias)
 
 
 @cache

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from acclimate.cloud.teachers.base import Teacher
+from acclimate.cloud.teachers.base import Head, Teacher
 from acclimate.formats.arrays import Array, Floats, softmax
 
 MIN_PER_CLASS = 4
 _RIDGE = 1.0  # relative to a centred feature's mean squared length
 _SHARPNESS = np.geomspace(2, 16, 13)
-_RECENTRING_STEPS = 5
 
 
 class FittedTeacher:
@@ -17,23 +16,15 @@ class FittedTeacher:
     def __init__(self, backbone: Teacher, features: Floats, labels: Array, classes: int) -> None:
         self.name, self.features = backbone.name, backbone.features
         truth = np.eye(classes)[labels]
-        self._class_means = truth.T @ features / truth.sum(axis=0)[:, None]
-        self._centre = self._class_means.mean(axis=0)
-        centred, targets = features - self._centre, truth - 1 / classes
+        class_means = truth.T @ features / truth.sum(axis=0)[:, None]
+        centre = class_means.mean(axis=0)
+        centred, targets = features - centre, truth - 1 / classes
         gram = centred @ centred.T
         inverse = np.linalg.inv(gram + _RIDGE * gram.diagonal().mean() * np.eye(len(gram)))
         dual = inverse @ targets
         left_out = targets - dual / inverse.diagonal()[:, None]
         losses = -(np.log(softmax(_SHARPNESS[:, None, None] * left_out)) * truth).sum(axis=(1, 2))
         sharpness = _SHARPNESS[losses.argmin()]
-        self._weight = sharpness * centred.T @ dual
+        weight = sharpness * dual.T @ centred
+        self.logits = Head(weight, -weight @ centre, class_means)
         self.left_out_logits: Floats = sharpness * left_out
-
-    def logits(self, features: Floats, diversity: float = 0) -> Floats:
-        """The condition's offset is measured against home frames of the same mix of classes."""
-        logits = (features - self._centre) @ self._weight
-        for _ in range(_RECENTRING_STEPS if diversity else 0):
-            mix = np.bincount(logits.argmax(axis=1), minlength=logits.shape[1]) / len(logits)
-            offset = features.mean(axis=0) - mix @ self._class_means
-            logits = (features - self._centre - diversity * offset) @ self._weight
-        return np.asarray(logits, np.float32)

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 
 from acclimate.cloud.compute import mixed_precision, processor
-from acclimate.cloud.teachers.base import Encoder, loading
-from acclimate.formats.arrays import Floats
+from acclimate.cloud.teachers.base import Encoder, Head, loading
 from acclimate.formats.bundle import Header
 
 SIGLIP = "google/siglip-base-patch16-224"
-_PROMPTS = ("a photo of a {}.", "an image of a {}.", "{}")
+_PROMPTS = ("a photo of a {}.", "an image of a {}.")
 
 
 class NamesTeacher:
@@ -43,7 +42,5 @@ class NamesTeacher:
                 meanings = model.text_model(tokens.input_ids.to(processor())).pooler_output
             rows.append(torch.nn.functional.normalize(meanings.float()).mean(dim=0))
         directions = torch.nn.functional.normalize(torch.stack(rows))
-        self._weight = (directions * model.logit_scale.exp()).detach().cpu().numpy()
-
-    def logits(self, features: Floats, diversity: float = 0) -> Floats:
-        return np.asarray(features @ self._weight.T)
+        weight = (directions * model.logit_scale.exp()).detach().cpu().numpy()
+        self.logits = Head(weight, np.zeros(len(weight), np.float32))
