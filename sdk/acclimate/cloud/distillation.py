@@ -26,6 +26,8 @@ class Settings:
     """Rates are relative to each layer's size, which differs sixfold between checkpoints."""
     convolution_rate: float = 1.5e-3
     """For stages 1 and 2. With 0, a profile holds BN terms only."""
+    covered_boost: float = 1.5
+    """Multiplies the rates where the frames show every class."""
     crop: float = 5 / 7
     """The side of a training crop, as a share of the frame's: half the pixels, half the time."""
 
@@ -35,6 +37,12 @@ def diversity(labels: Floats, classes: int) -> float:
     counts = np.bincount(labels.astype(int))
     effective = counts.sum() ** 2 / (counts**2).sum()
     return float(np.clip((effective - 1) / (min(0.7 * classes, 40) - 1), 0, 1))
+
+
+def covers(labels: Floats, classes: int) -> bool:
+    """Whether nearly every class has examples, so that training cannot leave one behind."""
+    counts = np.bincount(labels.astype(int), minlength=classes)
+    return bool((counts >= 2).mean() > 0.8)
 
 
 def depth_for(diversity: float) -> int:
@@ -63,15 +71,19 @@ def distil(
     rng: np.random.Generator,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Parameters:
-    """Train up to stage 3, with new statistics in the first `depth` stages.
+    """Train, with new statistics in the first `depth` stages.
 
-    `checkpoint` is called at each step, and may raise.
+    Frames that show only some classes can teach the look of a condition and no more, so stage 4
+    stays as it is and the student's own opinion damps the teacher's. Frames that show them all
+    can teach the classes too. `checkpoint` is called at each step, and may raise.
     """
     student = Student(bundle, start)
-    units = [unit for unit in student.units.values() if unit.conv.stage < STAGES - 1]
-    groups = [_group(list(unit.norm.parameters()), settings.affine_rate) for unit in units]
+    covered = depth == STAGES and covers(teacher_logits.argmax(axis=1), teacher_logits.shape[1])
+    stages, boost = (STAGES, settings.covered_boost) if covered else (STAGES - 1, 1)
+    units = [unit for unit in student.units.values() if unit.conv.stage < stages]
+    groups = [_group(list(unit.norm.parameters()), boost * settings.affine_rate) for unit in units]
     groups += [
-        _group([unit.weight], settings.convolution_rate)
+        _group([unit.weight], boost * settings.convolution_rate)
         for unit in units
         if settings.convolution_rate and unit.conv.stage in (1, 2)
     ]
@@ -87,8 +99,7 @@ def distil(
     for rows in order[: steps * settings.batch].reshape(steps, -1):
         checkpoint()
         logits = student(np.stack([_augmented(frames[row], settings.crop, rng) for row in rows]))
-        # The student's own opinion is part of the target, which damps the teacher's mistakes.
-        target = (targets[rows] + logits.detach()).softmax(dim=1)
+        target = (targets[rows] + (0 if covered else logits.detach())).softmax(dim=1)
         torch.nn.functional.cross_entropy(logits, target).backward()
         optimiser.step()
         optimiser.zero_grad()

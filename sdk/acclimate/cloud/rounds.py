@@ -79,7 +79,8 @@ def run_round(
     before = Student(bundle, live.parameters if live else source).logits(tests)
     # Judge what devices will get: the profile after its quantisation.
     candidate = Profile.decode(Profile(header, trained).encode(bundle), bundle).parameters
-    verdict = gate.judge(answers, before, Student(bundle, candidate).logits(tests))
+    after = Student(bundle, candidate).logits(tests)
+    verdict = gate.judge(answers, before, after, update=live is not None)
     agreements = verdict.agreement_before, verdict.agreement_after
     summary = (
         f"{verdict.gain:+.2f} nats and {agreements[0]:.0%} -> {agreements[1]:.0%} agreement "

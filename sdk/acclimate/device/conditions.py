@@ -16,6 +16,9 @@ MAX_CONDITIONS = 32
 # are unequal: a profile ruins a clean frame, while the source model is merely what ran before.
 _ENTRY_COST = 10.0
 _HOME_ENTRY_COST = 2.0
+# After a long stay away, a frame that looks a little like home is more likely a stray.
+_LATE_HOME_ENTRY_COST = 9.0
+_LONG_STAY_FRAMES = 32
 _WINDOWS = (24, 96)  # the short one finds a large change fast, the long one a small change
 _MIN_MEMBERS = 10
 _SETTLED_FRAMES = 96  # after these the centre stays put, so that it cannot creep with a drift
@@ -56,7 +59,7 @@ class Bank:
         """Rises when a condition is added, or has found its centre."""
         self._current = self.home
         self._recent: deque[tuple[Floats, Floats, Condition]] = deque(maxlen=max(_WINDOWS))
-        self._seen = 0
+        self._seen, self._home_share = 0, 1.0
         self._home_answers: list[tuple[Floats, bool]] = []
         self._costs: Floats
         self._index()
@@ -66,8 +69,10 @@ class Bank:
         point = self._whiten(descriptor)
         gaps = self._centres - point
         self._distances = np.einsum("ij,ij->i", gaps, gaps)
+        self._entry_costs[0] = _HOME_ENTRY_COST if self._home_share > 0.3 else _LATE_HOME_ENTRY_COST
         costs = np.minimum(self._costs, self._entry_costs) + self._distances / 2
         row = int(costs.argmin())
+        self._home_share += ((row == 0) - self._home_share) / _LONG_STAY_FRAMES
         self._costs = costs - costs[row]
         condition = self._rows[row]
         if condition is not self._current and condition is not self.home:
@@ -111,7 +116,7 @@ class Bank:
     def _index(self) -> None:
         self._rows = [self.home, *self.conditions]
         self._centres = self._whiten(np.stack([row.descriptor for row in self._rows]))
-        self._entry_costs = np.array([_HOME_ENTRY_COST] + [_ENTRY_COST] * len(self.conditions))
+        self._entry_costs = np.full(len(self._rows), _ENTRY_COST)
         self._costs = np.array([0 if row is self._current else np.inf for row in self._rows])
         point = self._recent[-1][0] if self._recent else 0
         self._distances = ((self._centres - point) ** 2).sum(axis=1)
