@@ -123,7 +123,8 @@ def _text_rows(text: str) -> Rows:
     if all_but_a_title and "\t" not in text and (_order(heads) or _are_wordnet_ids(heads)):
         return [list(match.groups()) for match in numbered]
     table = split_table("\n".join(lines))
-    if "\t" in text.strip() or len(filled) == 1 or any(map(_is_heading, table[:1])):
+    headed = any(_is_heading(row) and sum(map(bool, row)) > 1 for row in table[:1])
+    if "\t" in text.strip() or len(filled) == 1 or headed:
         return table
     return [[line] for line in lines]
 

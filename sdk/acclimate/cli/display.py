@@ -30,7 +30,7 @@ def annotated(image: Path | Array, prediction: Prediction, region: Region | None
     caption = f"{prediction.label} {prediction.confidence:.0%} [{prediction.condition}]"
     if prediction.fault:
         caption = f"FAULT: {prediction.fault}"
-    frame[:32] //= 4
+    frame[:32] = frame[:32] // 4
     cv2.putText(frame, caption, (8, 23), cv2.FONT_HERSHEY_SIMPLEX, 0.7, (255,) * 3, 1, cv2.LINE_AA)
     return frame
 

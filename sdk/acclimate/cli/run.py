@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -90,7 +91,7 @@ def run(
             return classifier.prepare(frame.image, "bgr", region=region)
 
         # A live frame must not wait behind others.
-        steps = (
+        steps: Iterator[tuple[Frame, Callable[[], Prepared]]] = (
             ((frame, partial(prepare, frame)) for frame in feed.frames)
             if camera
             else ((frame, work.result) for frame, work in ahead(prepare, feed.frames))

@@ -48,14 +48,14 @@ def judge(
 ) -> Verdict:
     """Compare two models' logits frame by frame. The gain must exceed its standard error.
 
-    An `update` of a profile needs half of that, since more frames seldom make one worse.
+    An `update` of a profile needs only the margin, since more frames seldom make one worse.
     Each is scored at its own best temperature, so that a change of confidence alone wins nothing.
     """
     teacher = softmax(teacher_logits / TEACHER_TEMPERATURE)
     old, _ = _calibrated_divergence(teacher, before)
     new, scale = _calibrated_divergence(teacher, after)
     gains = old - new
-    error = gains.std(ddof=1) / np.sqrt(len(gains)) / (2 if update else 1)
+    error = 0 if update else gains.std(ddof=1) / np.sqrt(len(gains))
     # A teacher that only guesses is matched best by a model that has forgotten everything.
     classes = teacher.shape[1]
     knowledge = divergence(teacher, np.full_like(teacher, 1 / classes)).mean() - new.mean()

@@ -93,7 +93,7 @@ def run_round(
         untouched = Profile(structs.replace(header, depth=0), source).encode(bundle)
         summary += "; the source model needs no help"
         return Outcome(summary, untouched, (agreements[0], agreements[0]), finished=True)
-    return Outcome(summary, finished=enough and live is not None and diversity >= 0.5)
+    return Outcome(summary)  # the held-out frames are too few to show that more would not help
 
 
 def _reason_to_wait(

@@ -89,10 +89,10 @@ class Camera:
             cv2.CAP_PROP_READ_TIMEOUT_MSEC,
             limit_ms,
         ]
-        # Video4Linux refuses these, and has a deadline of its own.
-        return cv2.VideoCapture(
-            self._target, self._api, deadlines if self._api != cv2.CAP_ANY else []
-        )
+        # Video4Linux refuses these, as does OpenCV's GStreamer backend before version 4.7.
+        old = (cv2.getVersionMajor(), cv2.getVersionMinor()) < (4, 7)
+        refused = self._api == cv2.CAP_ANY or (self._api == cv2.CAP_GSTREAMER and old)
+        return cv2.VideoCapture(self._target, self._api, [] if refused else deadlines)
 
     def _read(self, capture: cv2.VideoCapture) -> None:
         backoff_s, lost = _FIRST_BACKOFF_S, False

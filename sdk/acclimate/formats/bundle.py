@@ -119,7 +119,7 @@ class Bundle:
     def relative_shifts(self, base: Parameters, mean: Floats, variance: Floats) -> Floats:
         """Each stage's `statistic_shift`, in units of what one home photo's content causes."""
         shifts = statistic_shift(self.header.network, base, mean, variance)
-        return shifts / np.array(self.header.content_shift)
+        return np.asarray(shifts / np.array(self.header.content_shift))
 
     @cached_property
     def source(self) -> Parameters:

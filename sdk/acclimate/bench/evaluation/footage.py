@@ -43,7 +43,8 @@ def find_clips(sources: Sequence[Path], label_file: Path | None, header: Header)
             name = "a source" if "@" in str(source) else source  # it may be a camera's URL
             raise InputError(f"{name} does not exist: give folders of images, or video files")
     contents = [list_images(source) if source.is_dir() else [source] for source in sources]
-    given = label_file and read_labels(label_file, [f for files in contents for f in files], header)
+    everything = [file for files in contents for file in files]
+    given = read_labels(label_file, everything, header) if label_file else None
     return [_clip(*pair, given, header) for pair in zip(sources, contents, strict=True)]
 
 

@@ -106,8 +106,9 @@ def replay(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cloud = Cloud(bundle, teacher, folder, seed=0) if teacher else None
         alone, taught = Device(bundle, backend), Device(bundle, backend, cloud)
-        for part in filter(None, (cloud, alone, taught)):
-            stack.callback(part.close)
+        for part in (cloud, alone, taught):
+            if part:
+                stack.callback(part.close)
         for number, clip in enumerate(clips):
             for (_, label), work in ahead(prepared, progress(clip, clip.name)):
                 try:

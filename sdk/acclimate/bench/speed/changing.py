@@ -52,7 +52,7 @@ def throughput(
     bundle: Bundle, teacher: Teacher, clean: Pixels, threads: int, length: int
 ) -> tuple[dict[str, float], Status]:
     """Mean milliseconds per frame. The others' costs are steady, so they take a sample."""
-    others = {
+    others: dict[str, race.Contender] = {
         race.FP32: race.frozen(bundle, "fp32", threads),
         "ETA, PyTorch FP32": Eta(Student(bundle, bundle.source, exact=True)),
         "ETA, PyTorch bfloat16 if native": Eta(Student(bundle, bundle.source)),

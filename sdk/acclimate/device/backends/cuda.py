@@ -45,7 +45,7 @@ class Buffer:
         weakref.finalize(self, runtime.cudaFreeHost, pinned)
         self.address: int = _checked(runtime.cudaMalloc(size))
         weakref.finalize(self, runtime.cudaFree, self.address)
-        self.host: Array = np.frombuffer((ctypes.c_byte * size).from_address(pinned), dtype)
+        self.host: Array = np.asarray((ctypes.c_byte * size).from_address(pinned)).view(dtype)
 
 
 class Stream:

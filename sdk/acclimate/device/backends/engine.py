@@ -17,9 +17,9 @@ class Engine:
     def __init__(self, plan: bytes, inputs: Shapes, outputs: Shapes, *, batched: bool) -> None:
         self._runtime = trt.Runtime(LOGGER)  # it must outlive the engine
         self._engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context = None if self._engine is None else self._engine.create_execution_context()
-        if self._context is None:
+        if self._engine is None or (context := self._engine.create_execution_context()) is None:
             raise failure("cannot load an engine")
+        self._context = context
         self._inputs, self._outputs, self._batched = inputs, outputs, batched
         self._stream, self._lock = Stream(), threading.Lock()
         self._launch: Callable[[], None] | None = None

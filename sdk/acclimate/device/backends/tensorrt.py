@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from acclimate.device.backends.engine import Engine
 from acclimate.device.backends.plans import Plan, failure
 from acclimate.errors import BackendError
 from acclimate.formats.arrays import Array, Floats, Pixels, softmax
-from acclimate.formats.bundle import Bundle, Graph, Precision, ServeGraph
+from acclimate.formats.bundle import Bundle, Precision, ServeGraph
 from acclimate.formats.fold import PROBE_VECTORS, probe_inputs, probe_weights, serve_weights
 from acclimate.formats.network import Parameters
 
+_Graph = ServeGraph | Literal["probe-trt"]
 _Run = Callable[[Mapping[str, Array]], dict[str, Floats]]
 
 
@@ -59,7 +61,7 @@ def _model(run: _Run) -> Model:
 class _Engines:
     """All engines of one plan, each either on loan or on standby."""
 
-    def __init__(self, bundle: Bundle, graph: Graph, precision: Precision) -> None:
+    def __init__(self, bundle: Bundle, graph: _Graph, precision: Precision) -> None:
         self._bundle, self._graph, self._precision = bundle, graph, precision
         self.plan = Plan(bundle, graph, gpu_name())
         self._standby: list[Engine] = []
