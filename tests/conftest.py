@@ -41,8 +41,8 @@ def bundle(bundle_path):
 @pytest.fixture(scope="session")
 def teacher():
     """The same network, trained in all three conditions."""
-    module, recipe = world.trained([None, world.night, world.fog], steps=450), world.RECIPE
-    rows = range(len(world.CLASSES))
+    module = world.trained([None, world.night, world.night, world.fog], steps=900)
+    rows, recipe = range(len(world.CLASSES)), world.RECIPE
     return ClassifierTeacher("shapes", module, rows, recipe.size, recipe.mean, recipe.deviation)
 
 

@@ -112,6 +112,25 @@ def test_several_threads_may_share_a_classifier(bundle):
     assert classifier.status().frames == len(CLEAN)
 
 
+def test_a_batch_gives_the_answers_of_single_frames(bundle):
+    with Classifier(bundle, replay=True) as one, Classifier(bundle, replay=True) as many:
+        singly, batched = play(one, FOG[:80]), many.predict_batch(FOG[:80], "rgb")
+        with pytest.raises(InputError, match="image 1 of the batch"):
+            many.predict_batch([FOG[0], FOG[1, 0]], "rgb")
+    assert [p.confidence for p in batched] == [p.confidence for p in singly]
+    assert many.status().frames == 80
+
+
+def test_each_camera_has_its_own_condition_across_threads_and_restarts(bundle, tmp_path):
+    feeds = {"gate": CLEAN, "../yard": FOG[:200]}
+    for frames in (200, 20):
+        with Classifier(bundle, tmp_path, replay=True) as shared, ThreadPoolExecutor(2) as pool:
+            for name, feed in feeds.items():
+                pool.submit(shared.predict_batch, feed[:frames], "rgb", camera=name)
+        assert [shared.status(name).condition for name in feeds] == ["home", "local-1"]
+    assert shared.status("../yard").refits == 0
+
+
 def test_misuse_names_the_fix(bundle, tmp_path):
     with pytest.raises(FormatError, match="acclimate export"):
         Classifier(tmp_path / "missing.acclimate")

@@ -9,7 +9,7 @@ from torch import nn
 import world
 from acclimate import Classifier, ExportError
 from acclimate.cloud.student import Student
-from acclimate_export import export_model, load_model
+from acclimate_export import Classes, export_model, load_model
 
 REFERENCE = world.stream(32, seed=2)[0]
 
@@ -17,10 +17,9 @@ REFERENCE = world.stream(32, seed=2)[0]
 def test_every_graph_is_checked_in_both_states(student):
     result = export_model(student, REFERENCE)
     checks = {(check.graph, check.state): check for check in result.checks}
-    assert checks.keys() == {
-        (g, s) for g in ("probe", "fp32", "int8") for s in ("source", "adapted")
-    }
-    assert all(c.error < (0.1 if c.graph == "int8" else 1e-3) for c in result.checks)
+    limits = {"probe": 1e-3, "probe-trt": 1e-3, "fp32": 1e-3, "fp16": 0.01, "int8": 0.1, "qdq": 0.1}
+    assert checks.keys() == {(g, s) for g in limits for s in ("source", "adapted")}
+    assert all(c.error < limits[c.graph] for c in result.checks)
     assert result.bundle.header.precision == "int8"
 
 
@@ -89,7 +88,7 @@ def test_bad_arguments_name_the_fix(student):
     with pytest.raises(ExportError, match="at least 16"):
         export_model(student, REFERENCE[:3])
     with pytest.raises(ExportError, match="8 outputs, but there are 2"):
-        export_model(replace(student, classes=("a", "b")), REFERENCE)
+        export_model(replace(student, classes=Classes.of(["a", "b"])), REFERENCE)
     with pytest.raises(ExportError, match="no model 'resnet19'"):
         load_model("resnet19")
 
@@ -97,4 +96,4 @@ def test_bad_arguments_name_the_fix(student):
 def test_a_plain_name_brings_its_own_recipe_and_classes():
     model = load_model("resnet18")
     assert (model.recipe.crop, model.recipe.interpolation) == (0.95, "bicubic")
-    assert (model.classes[0], model.class_ids[0]) == ("tench", "n01440764")
+    assert (model.classes.names[0], model.classes.ids[0]) == ("tench", "n01440764")

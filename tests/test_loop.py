@@ -155,7 +155,7 @@ def test_a_teacher_that_knows_nothing_gets_nothing_published(bundle, new_device,
         def features(self, frames):
             return self.rng.normal(0, 3, (len(frames), len(world.CLASSES))).astype(np.float32)
 
-        def logits(self, features):
+        def logits(self, features, diversity=0):
             return features
 
     cloud = Cloud(bundle, Guesser(), tmp_path, 0, Settings(milestones=(96,)))

@@ -24,14 +24,38 @@ def test_at_home_the_source_serves_whatever_the_class_mix(new_device, cloud, cla
     assert device.uplink.uploaded_frames == 0
 
 
-def test_a_refit_on_one_class_keeps_that_class_and_the_others(new_device, backend):
-    device = new_device()
-    one, _ = world.stream(200, seed=9, shift=world.fog, classes=[1])
-    frozen = np.mean([backend.source(frame).probabilities.argmax() == 1 for frame in one])
-    assert np.mean(serve(device, one)[0][100:] == 1) > frozen + 0.1
-    others, labels = world.stream(40, seed=10, shift=world.fog)
-    frozen = np.mean([backend.source(frame).probabilities.argmax() for frame in others] == labels)
-    assert np.mean(serve(device, others)[0] == labels) > frozen
+def test_refits_on_one_class_help_that_class_and_the_others(new_device, backend):
+    def gain(device, frames, labels):
+        frozen = [backend.source(frame).probabilities.argmax() for frame in frames]
+        return np.mean(serve(device, frames)[0] == labels) - np.mean(frozen == labels)
+
+    own, later = [], []
+    for label in range(len(world.CLASSES)):
+        device, (frames, labels) = new_device(), world.stream(200, 9, world.fog, [label])
+        serve(device, frames[:140])
+        own.append(gain(device, frames[140:], labels[140:]))
+        later.append(gain(device, *world.stream(40, seed=10, shift=world.fog)))
+    assert np.mean(own) > 0.1
+    assert np.mean(later) > 0.1
+
+
+def test_a_stray_frame_does_not_end_a_long_stay_but_home_does(bundle):
+    bank, home = conditions.Bank(bundle.whiten), bundle.whiten.home
+    step = np.linalg.solve(bundle.whiten.matrix.T, np.eye(len(home))[0])  # one whitened unit
+    away = [bank.route(home + 6 * step) for _ in range(120)][-1]
+    assert away is not bank.home
+    assert bank.route(home + 2 * step) is away
+    assert bank.route(home) is bank.home
+
+
+@pytest.mark.parametrize("unsure", [False, True])
+def test_a_small_move_opens_a_condition_only_if_answers_are_in_doubt(bundle, unsure):
+    bank, home = conditions.Bank(bundle.whiten), bundle.whiten.home
+    step = np.linalg.solve(bundle.whiten.matrix.T, np.eye(len(home))[0])
+    for _ in range(100):
+        if bank.route(home + 2.5 * step) is bank.home:
+            bank.note_answer_at_home(unsure=unsure)
+    assert len(bank.conditions) == unsure
 
 
 def test_one_scene_is_neither_fitted_nor_uploaded(new_device, cloud):
