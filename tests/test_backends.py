@@ -59,12 +59,16 @@ def photos(tmp_path_factory):
         ("tensorrt", "11.4.1", "int8"),
     ],
 )
-def test_the_device_suite_passes(bundle, photos, tmp_path, backend, version, precision):
+@pytest.mark.parametrize("old", [False, True], ids=["current", "jetpack-6"])
+def test_the_device_suite_passes(bundle, photos, tmp_path, backend, version, precision, old):
+    python = os.environ.get("ACCLIMATE_DEVICE_PYTHON") if old else sys.executable
+    if not python:
+        pytest.skip("set ACCLIMATE_DEVICE_PYTHON to an environment like the one in .ci/run")
     on_gpu(bundle, precision).save(path := tmp_path / "model.acclimate")
     options = {"bundle": path, "photos": photos, "backend": backend, "soak-frames": 2400}
     double = {"PYTHONPATH": DOUBLES, "DOUBLE_TENSORRT": version} if version else {}
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", ROOT / "device_tests"]
+        [python, "-m", "pytest", ROOT / "device_tests"]
         + [f"--{name}={value}" for name, value in options.items()],
         cwd=tmp_path,
         env={**os.environ, "XDG_CACHE_HOME": str(tmp_path), **double},
