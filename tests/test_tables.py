@@ -75,7 +75,7 @@ def test_a_class_table_reads_the_same_however_it_is_saved(write, style, order, f
         ("c.txt", "Classes:\n" + "\n".join(NAMES)),
         ("c.txt", "# Vehicles\n" + "\n".join(NAMES)),
         ("c.txt", "\n".join(f"{i}: {name}" for i, name in reversed(list(enumerate(NAMES))))),
-        ("c.csv", ";".join(NAMES)),
+        ("c.csv", ";".join(NAMES).replace(" ", "\xa0")),
         ("c.csv", "label\n" + "\n".join(f'"{name}"' for name in NAMES)),
         ("c.json", json.dumps(NAMES)),
         ("c.json", json.dumps({name: NAMES.index(name) for name in sorted(NAMES)})),

@@ -44,7 +44,8 @@ class Classes:
             if sum(map(str.__eq__, firsts, map(name_key, usual.names))) > len(names) / 2:
                 ids = usual.ids
         if bad := [name for name in names if not name.strip() or re.search(r"[\0-\x1f]", name)]:
-            raise ExportError(f"the class name {bad[0]!r} is empty or runs over several lines")
+            raise ExportError(f"the class name {bad[0]!r} is empty, or holds a control character")
+        names = [" ".join(name.split()) for name in names]  # spreadsheets add no-break spaces
         counts = Counter(map(name_key, ids or names))
         if repeated := [name for name in ids or names if counts[name_key(name)] > 1]:
             raise ExportError(f"classes need different names, and these repeat: {listed(repeated)}")
