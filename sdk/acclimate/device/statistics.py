@@ -24,6 +24,7 @@ SCHEDULE = (16, 40, 96, 384, 1536)
 _MIN_JUDGED_FRAMES, _MAX_JUDGED_FRAMES = 40, 64
 # The most that each stage may move, for frames of one class and for diverse ones.
 _NARROW_WEIGHTS = np.array([1, 1, 1, 0, 0])
+_SHALLOW_WEIGHTS = np.array([1, 1, 0, 0, 0])
 _DIVERSE_WEIGHTS = np.array([1, 1, 1, 0.9, 0.6])
 _JUDGING_WEIGHTS = np.array([1, 1, 1, 0.5, 0])
 _CLASS_SHARE = 0.25  # of one photo's content shift, the part that a whole class has in common
@@ -86,17 +87,22 @@ def refit(
     weights = _NARROW_WEIGHTS + diversity**2 * (_DIVERSE_WEIGHTS - _NARROW_WEIGHTS)
     weights = weights * _ramp(shift / content, 1.7, 2.8) * _ramp(shifts / content, 0.16, 0.8)
     weights[depth:] = 0
-    fitted = blend(weights)
-    if weights.max() < 0.05 or (diversity < 0.5 and _weakens(answers(base), answers(fitted))):
+    if weights.max() >= 0.05 and diversity < 0.5:
+        choices = weights, weights * _SHALLOW_WEIGHTS, 0 * weights
+        weights = choices[_clearest([answers(blend(w) if w.any() else base) for w in choices])]
+    if weights.max() < 0.05:
         return Refit(None, 0 * weights, diversity, shift, one_scene)
+    fitted = blend(weights)
     return Refit((fitted.mean, fitted.variance), weights, diversity, shift, one_scene)
 
 
-def _weakens(before: Floats, after: Floats) -> bool:
-    """Whether the class that the refit sees most often was seen more often without it."""
-    old, new = before.argmax(axis=1), after.argmax(axis=1)
-    leader = np.bincount(new).argmax()
-    return bool((old == leader).sum() > (new == leader).sum())
+def _clearest(probabilities: Sequence[Floats]) -> int:
+    """Which model most often sees the class that the first, the deepest refit, sees most often.
+
+    The source model cannot name that class itself: under a severe shift it has a favourite.
+    """
+    labels = np.argmax(probabilities, axis=2)
+    return int((labels == np.bincount(labels[0]).argmax()).sum(axis=1).argmax())
 
 
 def _measure(probe: Probe, base: Parameters, frames: Sequence[Pixels]) -> Parameters:
