@@ -21,7 +21,7 @@ def test_the_plain_install_runs_a_bundle_and_the_cloud_extra_the_demo(
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
 
-    url = f"git+{ROOT.as_uri()}"
+    url = "git+" + ROOT.as_uri().replace("//", "//localhost", 1)  # older pips want a host
     if origin == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT).check_returncode()
         url = next(tmp_path.glob("*.whl")).as_uri()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -103,7 +103,7 @@ def play(bundle: Bundle, paths: Sequence[Path], teacher: str | None, progress: P
 def _wait_for_trainer(server: Server, database: Database, progress: Progress) -> None:
     """The camera pauses, so that two cores are enough. A real one would carry on."""
     idle_s = 0.0
-    for _ in progress(iter(range(_WAIT_STEPS)), "The trainer labels and distils"):
+    for _ in progress(islice(count(), _WAIT_STEPS), "The trainer labels and distils"):
         time.sleep(_WAIT_STEP_S)
         busy = not server.idle.is_set() or Uploads(database).waiting(1)
         idle_s = 0 if busy else idle_s + _WAIT_STEP_S

@@ -27,7 +27,7 @@ def demo(
     from acclimate.cloud.compute import keep_freed_memory
 
     keep_freed_memory()
-    logging.getLogger("acclimate").setLevel(logging.WARNING)
+    logging.getLogger("acclimate").setLevel(logging.ERROR)  # a crop of sky counts as a covered lens
     paths, console = footage.photo_paths(images), Console(markup=False, highlight=False)
     console.print(f"Exporting {demo.STUDENT}. The first run downloads two models, about 400 MB.")
     bundle = demo.export_student(paths)
