@@ -40,7 +40,8 @@ def evaluated(bundle):
 def test_class_folders_are_shuffled_and_each_mode_gains(evaluated, teacher, tmp_path):
     summary, result = evaluated(class_folders(tmp_path, NIGHT, LABELS), teacher)
     late = summary["sources"][0]["second_half"]["accuracy"]
-    assert late["frozen"] + 0.1 < late["device"] < late["cloud"] - 0.05
+    assert late["frozen"] + 0.1 < late["device"]
+    assert 1 - late["cloud"] < 0.7 * (1 - late["device"])
     assert len({row.label for row in result.rows[:20]}) > 3
     assert summary["frames"] == len(NIGHT) > summary["uploaded_frames"] > 0
     gained = summary["fixed"]["cloud"] - summary["broken"]["cloud"]

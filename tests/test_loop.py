@@ -70,7 +70,7 @@ def test_the_trainer_beats_the_device_alone_within_the_budget(learned, new_devic
     _, accuracy, uploads, taught = learned
     alone = new_device()
     serve(alone, NIGHT[:200])
-    assert accuracy > np.mean(serve(alone, TEST)[0] == LABELS) + 0.05
+    assert 1 - accuracy < 0.7 * np.mean(serve(alone, TEST)[0] != LABELS)
     assert taught == uploads <= BUDGET
 
 
