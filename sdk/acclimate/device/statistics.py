@@ -22,6 +22,7 @@ SCHEDULE = (16, 40, 96, 384, 1536)
 """The counts of distinct frames at which a condition is refitted."""
 
 _MIN_JUDGED_FRAMES, _MAX_JUDGED_FRAMES = 40, 64
+_COPING_FRAMES = 24
 # The most that each stage may move, for frames of one class and for diverse ones.
 _NARROW_WEIGHTS = np.array([1, 1, 1, 0, 0])
 _SHALLOW_WEIGHTS = np.array([1, 1, 0, 0, 0])
@@ -69,17 +70,20 @@ def refit(
             variance=base.variance + share * (measured.variance - base.variance),
         )
 
-    def answers(parameters: Parameters) -> Floats:
+    def answers(weights: Floats, count: int = _MAX_JUDGED_FRAMES) -> Floats:
+        parameters = blend(weights) if weights.any() else base
         model = (
             backend.source if parameters is bundle.source else backend.load(parameters, frames[0])
         )
-        return np.stack([model(frame).probabilities for frame in frames[:_MAX_JUDGED_FRAMES]])
+        return np.stack([model(frame).probabilities for frame in frames[:count]])
 
-    one_scene, diversity = thumbnail.one_scene(thumbnails), 0.0
+    one_scene, diversity, copes = thumbnail.one_scene(thumbnails), 0.0, False
     if len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.5:
         # Judged after a middling refit: under a severe shift, the source model's answers collapse
         # to a few classes and a deep refit's scatter over all, whatever the frames show.
-        diversity = _diversity(answers(blend(_JUDGING_WEIGHTS))) * (1 - 2 * one_scene)
+        judged = answers(_JUDGING_WEIGHTS)
+        diversity = _diversity(judged) * (1 - 2 * one_scene)
+        copes = diversity >= 0.5 and _agree(answers(0 * _JUDGING_WEIGHTS, _COPING_FRAMES), judged)
 
     shifts = bundle.relative_shifts(base, measured.mean, measured.variance)
     shift = float(shifts[:3].mean())
@@ -89,11 +93,19 @@ def refit(
     weights[depth:] = 0
     if weights.max() >= 0.05 and diversity < 0.5:
         choices = weights, weights * _SHALLOW_WEIGHTS, 0 * weights
-        weights = choices[_clearest([answers(blend(w) if w.any() else base) for w in choices])]
+        weights = choices[_clearest([answers(choice) for choice in choices])]
+    elif weights.max() >= 0.05 and copes:
+        # Under a mild shift a whole refit can cost more than it mends. Confidence shows which.
+        weights = max(weights, weights / 2, key=lambda choice: answers(choice).max(axis=1).mean())
     if weights.max() < 0.05:
         return Refit(None, 0 * weights, diversity, shift, one_scene)
     fitted = blend(weights)
     return Refit((fitted.mean, fitted.variance), weights, diversity, shift, one_scene)
+
+
+def _agree(some: Floats, more: Floats) -> bool:
+    """Whether two models mostly give the same class, on the frames that both saw."""
+    return bool(np.mean(some.argmax(axis=1) == more[: len(some)].argmax(axis=1)) >= 0.5)
 
 
 def _clearest(probabilities: Sequence[Floats]) -> int:
