@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 import world
@@ -11,7 +12,6 @@ from acclimate.bench.simulation import Cloud, Device, RememberingBackend
 from acclimate.cloud.database import Database
 from acclimate.cloud.devices import enroll
 from acclimate.cloud.server import Server
-from acclimate.cloud.teachers import ClassifierTeacher
 from acclimate.cloud.trainer import Settings
 from acclimate.formats.bundle import Bundle
 from acclimate_export import Classes, Model, export_model
@@ -39,11 +39,16 @@ def bundle(bundle_path):
 
 
 @pytest.fixture(scope="session")
-def teacher():
-    """The same network, trained in all three conditions."""
+def teacher_network(tmp_path_factory):
+    """The weights of the same network, trained in all three conditions."""
     module = world.trained([None, world.night, world.night, world.fog], steps=900)
-    rows, recipe = range(len(world.CLASSES)), world.RECIPE
-    return ClassifierTeacher("shapes", module, rows, recipe.size, recipe.mean, recipe.deviation)
+    torch.save(module.state_dict(), path := tmp_path_factory.mktemp("teacher") / "weights.pt")
+    return path
+
+
+@pytest.fixture(scope="session")
+def teacher(teacher_network):
+    return world.teacher(teacher_network)
 
 
 @pytest.fixture(scope="session")

@@ -75,13 +75,14 @@ def test_a_restart_recalls_a_condition_without_a_refit(bundle, tmp_path):
     np.testing.assert_array_equal(after[-20].probabilities, before[-20].probabilities)
 
 
-def test_damaged_state_is_set_aside(bundle, tmp_path, caplog):
+def test_damaged_state_is_set_aside_and_the_last_good_one_used(bundle, tmp_path, caplog):
     with Classifier(bundle, tmp_path, replay=True) as classifier:
         play(classifier, FOG[:60])
     (path,) = tmp_path.rglob("conditions")
     path.write_bytes(damaged := path.read_bytes()[:-9])
     with Classifier(bundle, tmp_path, replay=True) as classifier:
-        assert play(classifier, FOG[:60])[-1].condition == "local-1"
+        assert play(classifier, FOG[:10])[-1].condition == "local-1"
+        assert classifier.status().refits == 0
     assert "aside" in caplog.text
     assert path.with_suffix(".unreadable").read_bytes() == damaged
 

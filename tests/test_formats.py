@@ -14,6 +14,7 @@ from acclimate.formats import profile, signing, thumbnail, upload
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.descriptor import SIZE
 from acclimate.formats.manifest import Entry, Manifest
+from acclimate.formats.pack import Pack
 
 DESCRIPTOR = (1.0,) * SIZE
 
@@ -46,10 +47,11 @@ def files(bundle, adapted):
         "profile": (adapted.encode(bundle), lambda data: profile.Profile.decode(data, bundle)),
         "upload": (frame.encode(), lambda data: upload.Upload.decode(data).frame()),
         "manifest": (manifest.encode(), Manifest.decode),
+        "pack": (Pack(manifest.encode(), {"c1": b"signed"}).encode(), Pack.decode),
     }
 
 
-KINDS = pytest.mark.parametrize("kind", ["bundle", "profile", "upload", "manifest"])
+KINDS = pytest.mark.parametrize("kind", ["bundle", "profile", "upload", "manifest", "pack"])
 
 
 @KINDS

@@ -3,7 +3,6 @@
 import socket
 import subprocess
 import threading
-import time
 
 import httpx
 import pytest
@@ -16,16 +15,9 @@ from acclimate.cloud.server import Server
 from acclimate.formats import upload
 from acclimate.formats.descriptor import SIZE
 from acclimate.formats.signing import Token
-from world import play
+from world import play, until
 
 NIGHT = world.stream(260, seed=15, shift=world.night)[0]
-
-
-def until(condition, step=lambda: time.sleep(0.05)):
-    deadline = time.monotonic() + 45
-    while not condition():
-        assert time.monotonic() < deadline
-        step()
 
 
 @pytest.fixture

@@ -87,6 +87,28 @@ def test_a_restarted_device_has_its_profile_with_no_link(fleet, new_device, tmp_
     assert set(serve(new_device(None, tmp_path / "device"), TEST[:30])[1][8:]) == {"c1"}
 
 
+def test_profiles_reach_a_device_with_no_link_by_file(
+    fleet, bundle_path, new_device, cli, tmp_path
+):
+    state, old, new = tmp_path / "offline", tmp_path / "old", tmp_path / "new"
+    token, stranger = (
+        signing.Token("0" * 32, key).encode() for key in (fleet.key, signing.public_key(bytes(32)))
+    )
+
+    def bring(file, **options):
+        return cli("import-profiles", bundle_path, file, "--state", state, **options)
+
+    cli("fleet", "export", "--state", fleet.database.folder, "--out", old)
+    assert "trusts no trainer" in bring(old, status=1).stderr
+    assert "signature" in bring(old, status=1, ACCLIMATE_TOKEN=stranger).stderr
+    assert "1 profile" in bring(old, ACCLIMATE_TOKEN=token).stdout
+    assert serve(new_device(None, state), TEST[:60])[1][-1] == "c1"
+    catalogue.roll_back(fleet.database, "c1")
+    new.write_bytes(fleet.catalogue.pack().encode())
+    bring(new)
+    assert "older" in bring(old, status=1).stderr
+
+
 def test_rollback_reaches_devices_and_pauses_training(fleet, new_device, tmp_path):
     device = new_device(fleet, tmp_path / "device")
     for version in range(fleet.catalogue.conditions()[0].version, 0, -1):

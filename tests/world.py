@@ -1,11 +1,20 @@
 """A small stand-in for photos and a ResNet: shapes on textured ground, and a net for them."""
 
+import threading
+import time
+
 import cv2
 import numpy as np
 import torch
 from timm.data import ImageNetInfo
 from timm.models.resnet import BasicBlock, ResNet
 
+from acclimate.cloud import memory
+from acclimate.cloud.database import Database
+from acclimate.cloud.server import Server, sole_trainer
+from acclimate.cloud.teachers import ClassifierTeacher
+from acclimate.cloud.trainer import Settings
+from acclimate.formats.bundle import Bundle
 from acclimate.formats.preprocess import Recipe
 
 SIZE = 64
@@ -76,6 +85,31 @@ def trained(shifts, steps):
         optimiser.zero_grad()
         schedule.step()
     return model.eval()
+
+
+def teacher(weights):
+    module = network()
+    module.load_state_dict(torch.load(weights))
+    rows = range(len(CLASSES))
+    return ClassifierTeacher("shapes", module, rows, SIZE, RECIPE.mean, RECIPE.deviation)
+
+
+def serve_for_ever(bundle, weights, state, port):
+    """As `acclimate serve` does, but with short rounds, and room for every frame."""
+    settings = Settings((40, 80), clusters=memory.Settings(capacity=10**4, max_clusters=10**3))
+    database = Database(state)
+    with (
+        sole_trainer(database),
+        Server(port=port).running(Bundle.load(bundle), database, teacher(weights), settings),
+    ):
+        threading.Event().wait()
+
+
+def until(condition, step=lambda: time.sleep(0.05)):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        step()
 
 
 def normalised(frames):

@@ -23,3 +23,7 @@ class BackendError(AcclimateError):
 
 class TrainerError(AcclimateError):
     """The trainer cannot start, cannot be reached, or refused a request."""
+
+    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s

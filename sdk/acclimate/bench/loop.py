@@ -2,12 +2,9 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,14 +12,15 @@ import numpy as np
 from PIL import Image
 
 from acclimate.bench.photos import labelled_photos, shuffled
+from acclimate.bench.process import ACCLIMATE, serving
 from acclimate.cloud.database import Database
+from acclimate.cloud.devices import enroll
 from acclimate.cloud.uploads import Uploads
-from acclimate.errors import InputError, TrainerError
+from acclimate.errors import InputError
 from acclimate.formats import thumbnail
 from acclimate.formats.bundle import Bundle
 
 CORRUPTIONS = ("gaussian_noise", "motion_blur", "snow")
-_COMMAND = (sys.executable, "-m", "acclimate")
 
 
 @dataclass(frozen=True)
@@ -65,12 +63,13 @@ def measure(path: Path, photos: Path, frames: int, scored: int, fps: float) -> R
                 os.link(file, work / "tails" / file.name)
         frozen, _ = _run(path, work / "tails", "--no-adapt")
         device, _ = _run(path, work / "all")
-        with _trainer(path, work / "trainer") as (url, token):
+        token = enroll(Database(work / "trainer"))[1].encode()
+        with serving(path, work / "trainer") as (url, _):
             cloud, summary = _run(path, work / "all", "--server", url, f"--fps={fps}", token=token)
         uploads = Uploads(Database(work / "trainer"))
         sent = np.array(
             [frame.thumbnail for frame, _ in uploads.labelled()]
-            + [thumbnail.thumbnail(upload.frame()) for *_, upload in uploads.waiting(-1)]
+            + [thumbnail.thumbnail(arrival.frame) for arrival in uploads.waiting(-1)]
         )
     rows, truth = [], [view.label for view in tail]
     for part, stream in enumerate(streams):
@@ -88,7 +87,7 @@ def measure(path: Path, photos: Path, frames: int, scored: int, fps: float) -> R
 
 def _run(bundle: Path, folder: Path, *options: str, token: str = "") -> tuple[list[int], str]:
     done = subprocess.run(
-        [*_COMMAND, "run", bundle, folder, "--jsonl", *options],
+        [*ACCLIMATE, "run", bundle, folder, "--jsonl", *options],
         env=os.environ | {"ACCLIMATE_TOKEN": token},
         capture_output=True,
         text=True,
@@ -99,18 +98,3 @@ def _run(bundle: Path, folder: Path, *options: str, token: str = "") -> tuple[li
         raise InputError("`acclimate run` failed; its message is above")
     answers = [json.loads(line)["index"] for line in done.stdout.splitlines()]
     return answers, done.stderr.splitlines()[-1]
-
-
-@contextmanager
-def _trainer(bundle: Path, state: Path) -> Iterator[tuple[str, str]]:
-    enrolment = subprocess.check_output([*_COMMAND, "fleet", "enroll", "--state", state], text=True)
-    token = re.findall(r"ACCLIMATE_TOKEN=(\w+)", enrolment)[0]
-    command = [*_COMMAND, "serve", str(bundle), "--state", str(state), "--port=0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            url = next((line.split()[-1] for line in process.stdout or () if "://" in line), None)
-            if url is None:
-                raise TrainerError("`acclimate serve` failed; its message is above")
-            yield url, token
-        finally:
-            process.terminate()

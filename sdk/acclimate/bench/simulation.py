@@ -7,11 +7,12 @@ stream time, so that is the update delay.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from acclimate.cloud.activity import Activity
 from acclimate.cloud.catalogue import Catalogue
 from acclimate.cloud.database import Database
 from acclimate.cloud.teachers import Teacher
@@ -20,15 +21,17 @@ from acclimate.cloud.uploads import Uploads
 from acclimate.device.adapter import Adapter, Served
 from acclimate.device.backends import Backend, Model, Output, Probe, usable_cores
 from acclimate.device.backends.onnx_runtime import OnnxRuntime
+from acclimate.device.folder import StateFolder
 from acclimate.device.jobs import Jobs, new_lanes
-from acclimate.device.state import StateFolder
 from acclimate.device.uplink import Uplink
 from acclimate.errors import TrainerError
 from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.container import write_atomically
+from acclimate.formats.descriptor import describe
 from acclimate.formats.network import Parameters
 from acclimate.formats.signing import public_key
+from acclimate.formats.upload import Header, Upload
 
 SYNC_FRAMES = 32
 FRAMES_PER_SECOND = 10
@@ -92,6 +95,15 @@ class RememberingTeacher:
         return np.stack([np.fromfile(path, np.float32) for path in paths])
 
 
+def uploads_of(
+    bundle: Bundle, frames: Sequence[Pixels], claimed: Sequence[Pixels] | None = None
+) -> list[Upload]:
+    """As a device would send them, giving the look of the `claimed` frames as their condition."""
+    looks = [describe(frame).descriptor for frame in (frames if claimed is None else claimed)]
+    centre = tuple(np.mean(looks, axis=0).tolist())
+    return [Upload.of(Header(bundle.header.model_id, centre, centre), frame) for frame in frames]
+
+
 class Cloud:
     """A trainer, and the `Transport` by which simulated devices reach it."""
 
@@ -106,9 +118,9 @@ class Cloud:
         self.database = Database(folder)
         self.key = public_key(self.database.signing_key)
         self.catalogue = Catalogue(self.database, bundle.header.model_id)
-        self._trainer = Trainer(
-            bundle, self.database, teacher, np.random.default_rng(seed), settings
-        )
+        self.activity, rng = Activity(), np.random.default_rng(seed)
+        self._trainer = Trainer(bundle, self.database, teacher, rng, settings, None, self.activity)
+        self._uploads = Uploads(self.database, settings.retention if settings else None)
         self._now = 0.0
 
     def work(self, elapsed_s: float) -> None:
@@ -116,8 +128,8 @@ class Cloud:
         while self._trainer.step(self._now):
             pass
 
-    def upload(self, data: bytes) -> None:
-        Uploads(self.database).accept(data, "simulated", self.catalogue.model_id, self._now)
+    def upload(self, data: bytes, device: str = "simulated") -> None:
+        self._uploads.accept(data, device, self.catalogue.model_id, self._now)
 
     def manifest(self, after: int) -> bytes | None:
         return self.catalogue.signed_manifest(after)

@@ -7,15 +7,17 @@ import sys
 
 import typer
 
-from acclimate.cli import bench, demo, doctor, evaluate, export, fleet, run, serve
+from acclimate.cli import bench, demo, doctor, evaluate, export, fleet, profiles, run, serve
 from acclimate.errors import AcclimateError
 
 _CLOUD_PACKAGES = {
     "bs4",
     "fastapi",
+    "filelock",
     "jinja2",
     "matplotlib",
     "onnx",
+    "prometheus_client",
     "skimage",
     "timm",
     "torch",
@@ -35,6 +37,7 @@ for command in (
     export.export_engines,
     evaluate.evaluate,
     run.run,
+    profiles.import_profiles,
     serve.serve,
     doctor.doctor,
 ):

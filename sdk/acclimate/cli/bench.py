@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from acclimate.cli.robustness import fleet
 from acclimate.cli.speed import speed
 from acclimate.errors import InputError
 
@@ -87,3 +88,4 @@ def stress(
 
 
 app.command()(speed)
+app.command()(fleet)

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from acclimate.cli.run import read_token
+from acclimate.cli.run import TokenFile, read_token
 from acclimate.errors import AcclimateError, BackendError, InputError
 
 _RIVALS = {
@@ -25,9 +25,7 @@ def doctor(
     bundle: Annotated[Path | None, typer.Argument(help="Try each backend on this bundle.")] = None,
     state: Annotated[Path | None, typer.Option(help="Check this state folder.")] = None,
     server: Annotated[str | None, typer.Option(help="Check this trainer, and the token.")] = None,
-    token_file: Annotated[
-        Path | None, typer.Option(help="Holds the token. Default: $ACCLIMATE_TOKEN.")
-    ] = None,
+    token_file: TokenFile = None,
     allow_http: Annotated[bool, typer.Option("--allow-http", help="As for `run`.")] = False,
 ) -> None:
     """Check a device's set-up, and say how to mend it. Exits with 1 if something is broken."""
@@ -139,15 +137,17 @@ def _state(folder: Path) -> str:
 
 
 def _trainer(bundle: Path, server: str, token_file: Path | None, allow_http: bool) -> str:
+    from acclimate.device.budget import DEFAULT_MB, Budget
+    from acclimate.device.folder import StateFolder
     from acclimate.device.http import HttpTransport
     from acclimate.formats.bundle import Bundle
     from acclimate.formats.manifest import Manifest
     from acclimate.formats.signing import Token, verify
 
     secret, key = Token.parse(read_token(token_file) or "")
-    transport = HttpTransport(
-        server, secret, Bundle.load(bundle).header.model_id, allow_http=allow_http
-    )
+    model_id = Bundle.load(bundle).header.model_id
+    budget = Budget(StateFolder(None, model_id), DEFAULT_MB)
+    transport = HttpTransport(server, secret, model_id, budget, allow_http=allow_http)
     manifest = Manifest.decode(verify(transport.manifest(0) or b"", key))
     profiles = sum(entry.version > 0 for entry in manifest.entries)
     return f"it accepts the token, signs with the pinned key, and has {profiles} profiles"

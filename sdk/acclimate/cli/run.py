@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from acclimate.device.sources import Frame
     from acclimate.formats.preprocess import Region
 
+TokenFile = Annotated[Path | None, typer.Option(help="Holds the token. Default: $ACCLIMATE_TOKEN.")]
+
 
 def run(
     bundle: Annotated[Path, typer.Argument(help="The file that `export` wrote.")],
@@ -33,8 +35,9 @@ def run(
         Path | None, typer.Option(help="Keep conditions and profiles here across restarts.")
     ] = None,
     server: Annotated[str | None, typer.Option(help="The trainer's URL.")] = None,
-    token_file: Annotated[
-        Path | None, typer.Option(help="Holds the token. Default: $ACCLIMATE_TOKEN.")
+    token_file: TokenFile = None,
+    budget_mb: Annotated[
+        float | None, typer.Option(help="The most traffic with the trainer in a day. Default: 500.")
     ] = None,
     fps: Annotated[
         float | None, typer.Option(help="Play at most this many frames a second.", min=0.001)
@@ -63,6 +66,7 @@ def run(
     """Classify frames, adapting to their condition. Exits with 1 if a file was unreadable."""
     from acclimate import Classifier
     from acclimate.cli.display import annotated
+    from acclimate.device.budget import DEFAULT_MB
     from acclimate.device.sources import ahead, open_source, paced
 
     region, skipped = None if roi is None else _region(roi), 0
@@ -82,6 +86,7 @@ def run(
             threads=threads,
             backend=backend,
             allow_http=allow_http,
+            budget_mb=DEFAULT_MB if budget_mb is None else budget_mb,
         )
         stack.enter_context(classifier)
         ending = _Ending(camera)
@@ -190,6 +195,8 @@ def _summary(status: "Status", skipped: int, *, online: bool) -> str:
     if online:
         parts.append(f"{status.uploaded_frames} uploads ({status.uploaded_bytes / 1e6:.1f} MB)")
         parts.append(f"{status.downloaded_bytes / 1e6:.2f} MB downloaded")
+        if status.spooled_frames:
+            parts.append(f"{status.spooled_frames} not yet sent")
     if skipped:
         parts.append(f"{skipped} unreadable")
     return ", ".join(parts)

@@ -1,8 +1,10 @@
 """`acclimate serve`"""
 
+import math
 import shlex
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -28,29 +30,61 @@ def serve(
     port: Annotated[int, typer.Option(help="0 picks a free one.", min=0, max=65535)] = DEFAULT_PORT,
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+    allow_http: Annotated[
+        bool, typer.Option("--allow-http", help="Show other hosts the status page without TLS.")
+    ] = False,
+    keep_days: Annotated[
+        float, typer.Option(help="Delete frames after this long.", min=0.001, max=1e6)
+    ] = 90,
+    max_gb: Annotated[
+        float, typer.Option(help="The most that stored frames may take.", min=0.001, max=1e6)
+    ] = 10,
+    ray: Annotated[
+        str | None, typer.Option(help="Label and train on the Ray cluster at this address.")
+    ] = None,
 ) -> None:
     """Run the trainer: take uploads from devices, and publish signed profiles."""
     from acclimate.formats.bundle import Bundle
 
     if bool(tls_cert) != bool(tls_key):
         raise InputError("TLS needs both --tls-cert and --tls-key")
+    if math.isnan(keep_days + max_gb):
+        raise InputError("--keep-days and --max-gb take numbers")
     model = Bundle.load(bundle)
 
     from acclimate.cloud import compute
     from acclimate.cloud.database import Database
-    from acclimate.cloud.server import Server
-    from acclimate.cloud.teachers import Reference, choose_teacher
+    from acclimate.cloud.server import Server, allow_many_connections, sole_trainer
+    from acclimate.cloud.teachers import Reference, choose_teacher, load_teacher
+    from acclimate.cloud.trainer import Settings
+    from acclimate.cloud.uploads import Retention
 
     compute.keep_freed_memory()
-    database = Database(state)
-    server = Server(host, port, (tls_cert, tls_key) if tls_cert and tls_key else None)
-    home = Reference.read(reference, model.header) if reference else None
-    labeller = choose_teacher(model, teacher, home, typer.echo)
-    if labeller is None:
-        raise TrainerError("there is nothing to teach with. Devices still adapt by themselves")
-    typer.echo(f"Training on {compute.processor()}")
-    with server.running(model, database, labeller), suppress(KeyboardInterrupt):
-        typer.echo(f"Serving model {model.header.model_id} at {server.url}")
-        typer.echo(f"Enrol a device: acclimate fleet enroll --state {shlex.quote(str(state))}")
-        database.set_url(server.url)
-        threading.Event().wait()
+    allow_many_connections()
+    database, workers = Database(state), None
+    with sole_trainer(database):
+        tls = (tls_cert, tls_key) if tls_cert and tls_key else None
+        server = Server(host, port, tls, allow_http=allow_http)
+        if ray is not None:
+            from acclimate.cloud import ray_workers
+
+            ray_workers.connect(ray)
+        home = Reference.read(reference, model.header) if reference else None
+        labeller = choose_teacher(model, teacher, home, typer.echo)
+        if labeller is None:
+            raise TrainerError("there is nothing to teach with. Devices still adapt by themselves")
+        if ray is not None:
+            workers = ray_workers.RayWorkers(model, partial(load_teacher, model, labeller.name))
+        place = f"Ray, {workers.rounds} rounds at a time" if workers else compute.processor()
+        typer.echo(f"Training on {place}")
+        settings = Settings(retention=Retention(round(max_gb * 1e9), keep_days * 86_400))
+        with (
+            server.running(model, database, labeller, settings, workers),
+            suppress(KeyboardInterrupt),
+        ):
+            database.set("url", server.url)
+            option = f"--state {shlex.quote(str(state))}"
+            typer.echo(f"Serving model {model.header.model_id} at {server.url}")
+            typer.echo(f"Enrol a device: acclimate fleet enroll {option}")
+            typer.echo(f"That address is also the status page: acclimate fleet password {option}")
+            threading.Event().wait()

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from acclimate.cloud.database import Database
 from acclimate.errors import InputError
 from acclimate.formats.arrays import Floats
 from acclimate.formats.manifest import Entry, Manifest
+from acclimate.formats.pack import Pack
 from acclimate.formats.signing import public_key, sign, verify
 
 
@@ -22,6 +24,8 @@ class Condition:
     converged: bool
     paused: bool
     """Rolled back by an operator, so nothing more is published for it."""
+    narrow: bool
+    """Its last round saw few classes."""
     version: int
     """The live profile's, or 0."""
 
@@ -32,6 +36,20 @@ class Condition:
     @property
     def learning(self) -> bool:
         return not (self.retired or self.converged or self.paused)
+
+    @property
+    def stage(self) -> str:
+        flags = {"rolled back": self.paused, "merged": self.retired, "converged": self.converged}
+        return next((name for name, flag in flags.items() if flag), "learning")
+
+
+class Version(NamedTuple):
+    number: int
+    withdrawn: bool
+    frames: int
+    agreement_before: float
+    agreement_after: float
+    size: int
 
 
 def condition_id(number: int) -> str:
@@ -50,7 +68,7 @@ class Catalogue:
     def conditions(self) -> list[Condition]:
         rows = self._database.query(
             """
-            SELECT number, descriptor, retired, trained_on, converged, paused,
+            SELECT number, descriptor, retired, trained_on, converged, paused, narrow,
                 (SELECT max(version) FROM profiles
                  WHERE model = ? AND condition = number AND NOT withdrawn)
             FROM conditions LEFT JOIN progress ON model = ? AND condition = number ORDER BY number
@@ -65,9 +83,10 @@ class Catalogue:
                 trained_on or 0,
                 bool(converged),
                 bool(paused),
+                bool(narrow),
                 version or 0,
             )
-            for number, raw, retired, trained_on, converged, paused, version in rows
+            for number, raw, retired, trained_on, converged, paused, narrow, version in rows
         ]
 
     def describe(self, number: int, descriptor: Floats) -> None:
@@ -82,18 +101,34 @@ class Catalogue:
     def retire(self, number: int) -> None:
         self._database.query("UPDATE conditions SET retired = 1 WHERE number = ?", number)
 
-    def record_round(self, number: int, trained_on: int, *, converged: bool) -> None:
+    def drop_if_unused(self, number: int) -> None:
+        """For a condition that has lost its frames. One with a profile stays."""
+        if not self._database.query("SELECT 1 FROM profiles WHERE condition = ?", number):
+            self._database.query("DELETE FROM conditions WHERE number = ?", number)
+            self._database.query("DELETE FROM progress WHERE condition = ?", number)
+
+    def record_round(
+        self, number: int, trained_on: int, *, converged: bool, narrow: bool = False
+    ) -> None:
         self._database.query(
-            "INSERT INTO progress (model, condition, trained_on, converged) VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (model, condition) DO UPDATE "
-            "SET trained_on = excluded.trained_on, converged = excluded.converged",
-            *(self.model_id, number, trained_on, converged),
+            "INSERT INTO progress (model, condition, trained_on, converged, narrow) "
+            "VALUES (?, ?, ?, ?, ?) ON CONFLICT (model, condition) DO UPDATE SET trained_on = "
+            "excluded.trained_on, converged = excluded.converged, narrow = excluded.narrow",
+            *(self.model_id, number, trained_on, converged, narrow),
         )
+
+    def versions(self, number: int) -> list[Version]:
+        """The newest first."""
+        rows = self._database.query(
+            "SELECT version, withdrawn, frames, agreement_before, agreement_after, length(signed) "
+            "FROM profiles WHERE model = ? AND condition = ? ORDER BY version DESC",
+            *(self.model_id, number),
+        )
+        return [Version(*row) for row in rows]
 
     def next_version(self, number: int) -> int:
         """Withdrawn versions count, so that a number never names two profiles."""
-        sql = "SELECT count(*) FROM profiles WHERE model = ? AND condition = ?"
-        return int(self._database.query(sql, self.model_id, number)[0][0]) + 1
+        return len(self.versions(number)) + 1
 
     def add_profile(
         self, number: int, version: int, data: bytes, frames: int, agreements: tuple[float, float]
@@ -106,7 +141,7 @@ class Catalogue:
         )
 
     def signed_profile(self, condition: str, version: int) -> bytes | None:
-        rows = self._database.query(
+        rows = self._database.peek(
             "SELECT signed FROM profiles "
             "WHERE model = ? AND 'c' || condition = ? AND version = ? AND NOT withdrawn",
             *(self.model_id, condition, version),
@@ -119,14 +154,28 @@ class Catalogue:
 
     def signed_manifest(self, after: int) -> bytes | None:
         sql = "SELECT signed FROM manifests WHERE model = ? AND sequence > ?"
-        return next((row[0] for row in self._database.query(sql, self.model_id, after)), None)
+        return next((row[0] for row in self._database.peek(sql, self.model_id, after)), None)
+
+    def pack(self) -> Pack:
+        with self._database.transaction():  # so that no round or rollback comes between
+            manifest = self.signed_manifest(0)
+            live = {c.id: self.signed_profile(c.id, c.version) for c in self.conditions()}
+        if manifest is None:
+            raise InputError("this state has served no model yet: run `acclimate serve` first")
+        return Pack(manifest, {name: signed for name, signed in live.items() if signed})
 
     def publish(self) -> None:
         """Sign a new manifest of what is stored now."""
         database = self._database
         with database.transaction():
             entries = tuple(
-                Entry(c.id, tuple(c.descriptor.tolist()), c.version, converged=not c.learning)
+                Entry(
+                    c.id,
+                    tuple(c.descriptor.tolist()),
+                    c.version,
+                    converged=not c.learning,
+                    narrow=c.narrow and c.stage == "converged",
+                )
                 for c in self.conditions()
                 if c.version or ((c.converged or c.paused) and not c.retired)
             )
@@ -139,25 +188,35 @@ class Catalogue:
             database.query(sql, self.model_id, manifest.sequence, signed)
 
 
-def roll_back(database: Database, condition: str | None) -> tuple[Condition, int]:
+def roll_back(
+    database: Database, condition: str | None, only: int | None = None
+) -> tuple[Condition, int]:
     """Withdraw a condition's live profile, or the newest of all, and pause its training.
 
-    Returns the condition as it now stands, and the version that was withdrawn.
+    With `only`, it must be that version. Returns the condition as it now stands, and the version
+    that was withdrawn.
     """
     with database.transaction():
         rows = database.query(
             "SELECT model, condition, version FROM profiles WHERE NOT withdrawn "
-            "AND (? IS NULL OR 'c' || condition = ?) ORDER BY rowid DESC LIMIT 1",
-            *[condition] * 2,
+            "AND (? IS NULL OR 'c' || condition = ?) AND model = coalesce(?, model) "
+            "ORDER BY rowid DESC LIMIT 1",
+            *(condition, condition, database.setting("model")),
         )
         if not rows:
             raise InputError(
                 f"{condition or 'the fleet'} has no live profile: see `acclimate fleet list`"
             )
         model, number, version = rows[0]
-        where = "WHERE model = ? AND condition = ?"
-        database.query(f"UPDATE profiles SET withdrawn = 1 {where} AND version = ?", *rows[0])
-        database.query(f"UPDATE progress SET paused = 1 {where}", model, number)
+        if only not in (None, version):
+            raise InputError(f"the live version of {condition} is {version}, not {only}")
+        where = "WHERE model = ? AND condition = ? AND version = ?"
+        database.query(f"UPDATE profiles SET withdrawn = 1 {where}", *rows[0])
+        database.query(
+            "INSERT INTO progress (model, condition, trained_on, converged, paused) "
+            "VALUES (?, ?, 0, 0, 1) ON CONFLICT (model, condition) DO UPDATE SET paused = 1",
+            *(model, number),
+        )
         catalogue = Catalogue(database, model)
         catalogue.publish()
         return next(c for c in catalogue.conditions() if c.number == number), version

@@ -1,18 +1,38 @@
-"""Enrolment: which devices may talk to the trainer."""
+"""Who may talk to the trainer, and what each device last said of itself."""
 
 import hashlib
 import secrets
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from acclimate.cloud.database import Database
+from acclimate.cloud.uploads import Uploads
 from acclimate.errors import InputError
+from acclimate.formats.report import Report
 from acclimate.formats.signing import Token, public_key
+
+SILENT_S = 300.0
 
 
 class Device(NamedTuple):
     name: str
     revoked: bool
     uploads: int
+    seen: float | None
+    report: Report | None
+
+    def problems(self, now: float) -> list[str]:
+        """What an operator should look into."""
+        if self.revoked or self.seen is None:
+            return []
+        found = ["silent"] if now - self.seen > SILENT_S else []
+        if self.report:
+            found += self.report.faults
+            if self.report.budget_used_bytes > 0.75 * self.report.budget_bytes:
+                found.append("budget low")
+        return found
 
 
 def enroll(database: Database, name: str | None = None) -> tuple[str, Token]:
@@ -35,21 +55,58 @@ def enroll(database: Database, name: str | None = None) -> tuple[str, Token]:
 
 
 def revoke(database: Database, name: str) -> None:
-    with database.transaction():
-        if not database.query("SELECT 1 FROM devices WHERE name = ?", name):
-            raise InputError(f"no device is named {name}: see `acclimate fleet list`")
-        database.query("UPDATE devices SET revoked = 1 WHERE name = ?", name)
+    _require(database, name)
+    database.query("UPDATE devices SET revoked = 1 WHERE name = ?", name)
+
+
+def forget(database: Database, name: str) -> int:
+    """Erase a device's frames and its report. Returns the number of frames."""
+    _require(database, name)
+    database.query("UPDATE devices SET seen = NULL, report = NULL WHERE name = ?", name)
+    return Uploads(database).erase(name)
 
 
 def authenticate(database: Database, secret: str) -> str | None:
     """The name of the device that holds this secret, unless it is revoked."""
     sql = "SELECT name FROM devices WHERE secret_hash = ? AND NOT revoked"
-    return next((name for (name,) in database.query(sql, _hash(secret))), None)
+    return next((name for (name,) in database.peek(sql, _hash(secret))), None)
 
 
 def list_devices(database: Database) -> list[Device]:
-    rows = database.query("SELECT name, revoked, uploads FROM devices ORDER BY name")
-    return [Device(name, bool(revoked), uploads) for name, revoked, uploads in rows]
+    rows = database.query("SELECT name, revoked, uploads, seen, report FROM devices ORDER BY name")
+    return [
+        Device(name, bool(revoked), uploads, seen, _report(report))
+        for name, revoked, uploads, seen, report in rows
+    ]
+
+
+def record_polls(database: Database, polls: Mapping[str, tuple[float, bytes]]) -> None:
+    """For each device, the time of its last poll and the report that came with it."""
+    with database.transaction():
+        for name, poll in polls.items():
+            database.query("UPDATE devices SET seen = ?, report = ? WHERE name = ?", *poll, name)
+
+
+def new_password(database: Database) -> str:
+    """For the operator's pages, in place of any earlier one. It too is kept as a hash."""
+    database.set("operator", _hash(password := secrets.token_urlsafe(18)))
+    return password
+
+
+def is_operator(database: Database, password: str) -> bool:
+    return secrets.compare_digest(database.setting("operator") or b"", _hash(password))
+
+
+def _require(database: Database, name: str) -> None:
+    if not (name.isprintable() and database.query("SELECT 1 FROM devices WHERE name = ?", name)):
+        raise InputError(f"no device is named {name}: see `acclimate fleet list`")
+
+
+def _report(text: bytes | None) -> Report | None:
+    try:
+        return msgspec.json.decode(text or b"", type=Report)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
 
 
 def _hash(secret: str) -> bytes:

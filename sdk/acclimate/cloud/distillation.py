@@ -35,7 +35,11 @@ class Settings:
 def diversity(labels: Floats, classes: int) -> float:
     """0 if the frames show one class, 1 if they show most classes or several dozen."""
     counts = np.bincount(labels.astype(int))
-    effective = counts.sum() ** 2 / (counts**2).sum()
+    return breadth(counts.sum() ** 2 / (counts**2).sum(), classes)
+
+
+def breadth(effective: float, classes: int) -> float:
+    """`diversity`, from an effective number of classes."""
     return float(np.clip((effective - 1) / (min(0.7 * classes, 40) - 1), 0, 1))
 
 

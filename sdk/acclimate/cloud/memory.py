@@ -4,7 +4,7 @@ Assignment, replacement, consolidation and retrieval follow the MCM paper. Sampl
 opaque keys here; the caller keeps the frames.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -94,10 +94,11 @@ class Memory:
         ranked = self._ranked(descriptor, min(self._settings.threshold, reach))
         return ranked[0] if ranked else None
 
-    def add(self, sample: Sample, reach: float = np.inf) -> Insertion:
+    def add(self, sample: Sample, reach: float = np.inf, number: int | None = None) -> Insertion:
+        """If it opens a cluster, that gets `number`, or else one that was never used."""
         home = self.nearest(sample.descriptor, reach)
         if home is None:
-            return self._open(sample)
+            return self._open(sample, number)
         place, evicted = self.clusters.index(home), []
         if len(home) >= self._settings.capacity:
             worst = self._least_valuable(home, sample)
@@ -108,6 +109,11 @@ class Memory:
         grown = home.joined(Cluster.of(home.number, [sample]), home.number)
         self.clusters[place] = grown.subset(np.append(kept, True))
         return Insertion(self.clusters[place], evicted)
+
+    def remove(self, keys: Collection[int]) -> None:
+        """A cluster that is left empty goes too."""
+        rows = ((cluster, ~np.isin(cluster.keys, list(keys))) for cluster in self.clusters)
+        self.clusters = [cluster.subset(kept) for cluster, kept in rows if kept.any()]
 
     def retrieve(self, descriptor: Floats, count: int, reach: float) -> list[int]:
         """Relevance-guided retrieval: `count` keys from the nearest clusters within `reach`.
@@ -139,9 +145,9 @@ class Memory:
         sizes = np.bincount(np.append(cluster.labels, newcomer.label))[cluster.labels]
         return int(np.where(sizes == sizes.max(), scores, -np.inf).argmax())
 
-    def _open(self, sample: Sample) -> Insertion:
+    def _open(self, sample: Sample, number: int | None) -> Insertion:
         if len(self.clusters) < self._settings.max_clusters:
-            self.clusters.append(Cluster.of(self._new_number(), [sample]))
+            self.clusters.append(Cluster.of(number or self._new_number(), [sample]))
             return Insertion(self.clusters[-1], [])
         # Adjacent consolidation: merge the closest pair that was created one after the other.
         gaps = [np.linalg.norm(a.centroid - b.centroid) for a, b in pairwise(self.clusters)]
@@ -150,7 +156,7 @@ class Memory:
         pool = first.joined(second, self._new_number())
         kept, dropped = np.split(_balanced_order(pool), [self._settings.capacity])
         self.clusters[place : place + 2] = [merged := pool.subset(kept)]
-        self.clusters.append(Cluster.of(self._new_number(), [sample]))
+        self.clusters.append(Cluster.of(number or self._new_number(), [sample]))
         evicted = [int(key) for key in pool.keys[dropped]]
         return Insertion(self.clusters[-1], evicted, merged, (first.number, second.number))
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from acclimate.cloud import distillation, gate
 from acclimate.cloud.student import Student
-from acclimate.cloud.teachers import Teacher
+from acclimate.cloud.teachers.base import Head
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.bundle import Bundle
@@ -24,9 +24,14 @@ _MIN_FRAMES_TO_GIVE_UP = 160
 
 @dataclass(frozen=True)
 class Lesson:
+    """All that a round needs but the bundle, so that it can run on another machine."""
+
+    header: Header
+    """Of the profile to come, whose depth the round decides."""
     frames: Pixels
     features: Floats
-    """The teacher's."""
+    head: Head
+    """The teacher's, for its `features`."""
     thumbnails: Floats
     held_out: Array
     distance: float
@@ -34,6 +39,10 @@ class Lesson:
     live: Profile | None
     neighbour: Profile | None
     """The nearest profile of another condition."""
+    afresh: bool
+    """Do not build on the live profile: the frames that taught it are gone or in doubt."""
+    settings: distillation.Settings
+    rng: np.random.Generator
 
 
 class Outcome(NamedTuple):
@@ -42,24 +51,26 @@ class Outcome(NamedTuple):
     agreements: tuple[float, float] = (0, 0)
     finished: bool = False
     """More frames are unlikely to help."""
+    narrow: bool = False
+    """The frames showed few classes."""
 
 
 def run_round(
-    bundle: Bundle,
-    teacher: Teacher,
-    lesson: Lesson,
-    header: Header,
-    settings: distillation.Settings,
-    rng: np.random.Generator,
-    checkpoint: Callable[[], None],
+    bundle: Bundle, lesson: Lesson, checkpoint: Callable[[], None] = lambda: None
 ) -> Outcome:
-    """`header` names the profile to come; its depth is decided here."""
-    held_out, source = lesson.held_out, bundle.source
+    """`checkpoint` is called at each step of training, and may raise."""
+    labels = lesson.head(lesson.features).argmax(axis=1)
+    diversity = distillation.diversity(labels, len(bundle.header.classes))
+    return _teach(bundle, lesson, diversity, checkpoint)._replace(narrow=diversity < 0.5)
+
+
+def _teach(
+    bundle: Bundle, lesson: Lesson, diversity: float, checkpoint: Callable[[], None]
+) -> Outcome:
+    held_out, source, settings, rng = lesson.held_out, bundle.source, lesson.settings, lesson.rng
     if held_out.sum() < gate.MIN_HELD_OUT or (~held_out).sum() < _MIN_TRAINING_FRAMES:
         return Outcome("too few distinct frames to train on and to test on")
-    labels = teacher.logits(lesson.features).argmax(axis=1)
-    diversity = distillation.diversity(labels, len(bundle.header.classes))
-    logits = teacher.logits(lesson.features, diversity)
+    logits = lesson.head(lesson.features, diversity)
     live = lesson.live if lesson.live and lesson.live.header.depth else None
     if (
         live is None
@@ -69,12 +80,12 @@ def run_round(
         return Outcome(reason)
 
     depth = distillation.depth_for(diversity)
-    start = _start(source, live, lesson.neighbour, depth)
+    start = _start(source, None if lesson.afresh else live, lesson.neighbour, depth)
     trained = distillation.distil(
         bundle, start, lesson.frames[~held_out], logits[~held_out], depth, settings, rng, checkpoint
     )
     enough = len(logits) >= _MIN_FRAMES_TO_GIVE_UP
-    header = structs.replace(header, depth=depth)
+    header = structs.replace(lesson.header, depth=depth)
     tests, answers = lesson.frames[held_out], logits[held_out]
     before = Student(bundle, live.parameters if live else source).logits(tests)
     # Judge what devices will get: the profile after its quantisation.

@@ -2,27 +2,25 @@
 
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from acclimate.cloud import distillation, gate, memory
+from acclimate.cloud import distillation, memory
+from acclimate.cloud.activity import Activity
+from acclimate.cloud.archive import Archive
 from acclimate.cloud.catalogue import Catalogue, Condition
 from acclimate.cloud.database import Database
-from acclimate.cloud.rounds import Lesson, run_round
+from acclimate.cloud.rounds import Lesson, Outcome
 from acclimate.cloud.teachers import Teacher
-from acclimate.cloud.uploads import Labelled, Uploads
+from acclimate.cloud.uploads import Arrival, Retention, Uploads
+from acclimate.cloud.workers import LocalWorkers, Workers
 from acclimate.formats import profile
-from acclimate.formats.arrays import Floats, Pixels, entropy, softmax
 from acclimate.formats.bundle import Bundle
-from acclimate.formats.descriptor import RADIUS, radius
-from acclimate.formats.preprocess import Recipe, prepare
-from acclimate.formats.thumbnail import thumbnail
-from acclimate.formats.upload import Upload
 
-_TEACHER_BATCH = 8
+_REST_S = 600.0  # after a round that failed, so that it cannot hold up the other conditions
 _log = logging.getLogger("acclimate")
 
 
@@ -35,6 +33,14 @@ class Settings:
     min_frames: int = 24
     clusters: memory.Settings = field(default_factory=memory.Settings)
     training: distillation.Settings = field(default_factory=distillation.Settings)
+    retention: Retention = field(default_factory=Retention)
+
+
+class _Round(NamedTuple):
+    header: profile.Header
+    frames: int
+    started: float
+    outcome: Future[Outcome]
 
 
 class Trainer:
@@ -47,163 +53,134 @@ class Trainer:
         teacher: Teacher,
         rng: np.random.Generator,
         settings: Settings | None = None,
-        checkpoint: Callable[[], None] = lambda: None,
+        workers: Workers | None = None,
+        activity: Activity | None = None,
     ) -> None:
         self._bundle, self._database, self._teacher, self._rng = bundle, database, teacher, rng
-        self._settings, self._checkpoint = settings or Settings(), checkpoint
-        self._uploads = Uploads(database)
+        self._settings, self._activity = settings or Settings(), activity or Activity()
+        self._workers = workers or LocalWorkers(bundle, teacher)
+        self._uploads = Uploads(database, self._settings.retention)
         self._catalogue = Catalogue(database, bundle.header.model_id)
-        self._frames: dict[int, Labelled] = {}
-        groups = defaultdict(list)
-        for frame, name in self._uploads.labelled():
-            if name != teacher.name:
-                pixels = self._pixels(self._uploads.get(frame.key))
-                frame.features = teacher.features(pixels[None])[0]
-                self._uploads.label(frame, teacher.name)
-            self._frames[frame.key] = frame
-            groups[frame.condition].append(self._sample(frame))
-        numbers = [condition.number for condition in self._catalogue.conditions()]
-        clusters = [memory.Cluster.of(number, samples) for number, samples in groups.items()]
-        self.memory = memory.Memory(self._settings.clusters, clusters, max(numbers, default=0) + 1)
+        database.set("model", bundle.header.model_id)
         self._catalogue.publish()
+        self._archive = Archive(
+            bundle, self._uploads, self._catalogue, teacher, self._settings.clusters
+        )
+        self._running: dict[int, _Round] = {}
+        self._failed_at: dict[int, float] = {}
+
+    @property
+    def training(self) -> bool:
+        """Whether a round is running elsewhere."""
+        return bool(self._running)
 
     def step(self, now: float) -> bool:
-        """Do one piece of work. Returns `False` if there is none."""
-        waiting = self._uploads.waiting(_TEACHER_BATCH)
-        # A pause in uploads counts only up to the oldest frame that the teacher has yet to see.
-        due = self._due(waiting[0][1] if waiting else now)
+        """Do one piece of work. Returns `False` if there is none to do at this moment."""
+        with self._database.transaction():
+            self._uploads.expire(now)
+            self._archive.notice_deletions()
+            for number, ended in list(self._running.items()):
+                if ended.outcome.done():
+                    self._finish(number, self._running.pop(number), now)
+        waiting = self._uploads.waiting(self._workers.batch)
+        due = self._due(now, waiting) if len(self._running) < self._workers.rounds else None
         if due is not None:
-            self._train(*due)
+            self._start(*due)
         elif waiting:
             self._label(waiting)
         return due is not None or bool(waiting)
 
-    def _label(self, waiting: list[tuple[int, float, Upload]]) -> None:
-        pixels = np.stack([self._pixels(upload) for _, _, upload in waiting])
-        features = self._teacher.features(pixels)
+    def _label(self, waiting: list[Arrival]) -> None:
+        started = time.monotonic()
+        pixels = np.stack([self._archive.pixels(arrival) for arrival in waiting])
+        features = self._workers.features(pixels)
         with self._database.transaction():
-            for (key, received, upload), image, row in zip(waiting, pixels, features, strict=True):
-                descriptor = np.array(upload.header.condition_descriptor, np.float32)
-                self._file(Labelled(key, received, 0, False, row, thumbnail(image), descriptor))
+            self._archive.file(waiting, pixels, features)
+        self._activity.labelled += len(waiting)
+        self._activity.labelling_s += time.monotonic() - started
 
-    def _file(self, frame: Labelled) -> None:
-        sample = self._sample(frame)
-        reach = radius(sample.descriptor)
-        cluster = self.memory.nearest(sample.descriptor, reach)
-        side = self._side(frame, self._members(cluster) if cluster else [])
-        if side is None:
-            self._uploads.delete([frame.key])
-            return
-        insertion = self.memory.add(sample, reach)
-        frame.condition, frame.held_out = insertion.cluster.number, side == "held-out"
-        self._frames[frame.key] = frame
-        self._uploads.label(frame, self._teacher.name)
-        self._uploads.delete(insertion.evicted)
-        for key in insertion.evicted:
-            del self._frames[key]
-        if cluster is None:
-            self._catalogue.describe(frame.condition, frame.descriptor)
-        if merged := insertion.merged:
-            self._catalogue.describe(merged.number, self._descriptor(merged))
-            # It counts as trained, so that only new uploads lead to a profile for the mixture.
-            self._catalogue.record_round(merged.number, len(merged), converged=False)
-            for number in insertion.retired:
-                self._uploads.move(number, merged.number)
-                self._catalogue.retire(number)
-            self._catalogue.publish()
-
-    def _side(self, frame: Labelled, others: list[Labelled]) -> gate.Side | None:
-        thumbnails = np.array([other.thumbnail for other in others])
-        held_out = np.array([other.held_out for other in others], bool)
-        return gate.choose_side(frame.thumbnail, thumbnails, held_out)
-
-    def _due(self, now: float) -> tuple[Condition, memory.Cluster] | None:
+    def _due(self, now: float, waiting: list[Arrival]) -> tuple[Condition, memory.Cluster] | None:
         settings = self._settings
         learning = {c.number: c for c in self._catalogue.conditions() if c.learning}
-        for cluster in self.memory.clusters:
-            if (condition := learning.get(cluster.number)) is None:
+        for cluster in self._archive.memory.clusters:
+            condition = learning.get(cluster.number)
+            resting = abs(now - self._failed_at.get(cluster.number, np.inf)) < _REST_S
+            if condition is None or resting or cluster.number in self._running:
                 continue
             count, trained = len(cluster), condition.trained_on
-            idle_s = abs(now - self._frames[int(cluster.keys.max())].received)
+            last = self._archive.frames[int(cluster.keys.max())].received
+            # A pause counts only up to the oldest frame that the teacher has yet to see.
+            idle_s = waiting[0].received - last if waiting else abs(now - last)
             if any(trained < milestone <= count for milestone in settings.milestones) or (
                 idle_s >= settings.quiet_s and count >= max(settings.min_frames, trained * 4 / 3)
             ):
                 return condition, cluster
         return None
 
-    def _train(self, condition: Condition, cluster: memory.Cluster) -> None:
-        started, catalogue, number = time.monotonic(), self._catalogue, condition.number
-        descriptor, version = self._descriptor(cluster), catalogue.next_version(number)
-        header = profile.Header(
-            catalogue.model_id, condition.id, version, tuple(descriptor.tolist()), depth=0
-        )
-        outcome = run_round(
-            self._bundle,
-            self._teacher,
-            self._lesson(condition, cluster),
-            header,
-            self._settings.training,
-            self._rng,
-            self._checkpoint,
-        )
-        with self._database.transaction():
-            if any(c.number == number and c.paused for c in catalogue.conditions()):
-                return  # rolled back during the round
-            converged = outcome.finished or len(cluster) >= self._settings.milestones[-1]
-            catalogue.describe(number, descriptor)
-            catalogue.record_round(number, len(cluster), converged=converged)
-            if outcome.profile:
-                catalogue.add_profile(
-                    number, version, outcome.profile, len(cluster), outcome.agreements
-                )
-            catalogue.publish()
+    def _start(self, condition: Condition, cluster: memory.Cluster) -> None:
+        started = time.monotonic()
+        self._archive.disturbed.discard(condition.number)
+        if lesson := self._lesson(condition, cluster):
+            outcome = self._workers.start(lesson)
+            self._running[condition.number] = _Round(lesson.header, len(cluster), started, outcome)
+
+    def _finish(self, number: int, ended: _Round, now: float) -> None:
+        catalogue, header, activity = self._catalogue, ended.header, self._activity
+        activity.training_s += (seconds := time.monotonic() - ended.started)
+        if error := ended.outcome.exception():
+            _log.error("%s: training failed, and will be retried", header.condition, exc_info=error)
+            self._failed_at[number] = now
+            activity.rounds["failed"] += 1
+            return
+        if number in self._archive.disturbed or not any(
+            c.number == number and c.learning for c in catalogue.conditions()
+        ):
+            activity.rounds["discarded"] += 1  # rolled back, merged or erased in the meantime
+            return
+        outcome = ended.outcome.result()
+        converged = outcome.finished or ended.frames >= self._settings.milestones[-1]
+        catalogue.describe(number, np.array(header.descriptor))
+        catalogue.record_round(number, ended.frames, converged=converged, narrow=outcome.narrow)
+        if outcome.profile:
+            catalogue.add_profile(
+                number, header.version, outcome.profile, ended.frames, outcome.agreements
+            )
+        catalogue.publish()
+        activity.rounds["published" if outcome.profile else "unpublished"] += 1
         _log.info(
             "%s: %s from %d frames in %.0f s (%s)",
-            condition.id,
-            f"published version {version}" if outcome.profile else "nothing published",
-            *(len(cluster), time.monotonic() - started, outcome.summary),
+            header.condition,
+            f"published version {header.version}" if outcome.profile else "nothing published",
+            *(ended.frames, seconds, outcome.summary),
         )
 
-    def _lesson(self, condition: Condition, cluster: memory.Cluster) -> Lesson:
-        frames = self._members(cluster)
-        # A condition that is short of frames borrows from its neighbours, for training only.
-        tests = [frame for frame in frames if frame.held_out]
-        own, wanted = set(cluster.keys.tolist()), self._settings.milestones[0]
-        for key in self.memory.retrieve(cluster.centroid, wanted, reach=1.5 * RADIUS):
-            frame = self._frames[key]
-            if key not in own and not frame.held_out and self._side(frame, tests) == "training":
-                frames.append(frame)
-        others = [c for c in self._catalogue.conditions() if c.version and c.id != condition.id]
+    def _lesson(self, condition: Condition, cluster: memory.Cluster) -> Lesson | None:
+        """`None` if one of its frames has just been deleted, which the next step will notice."""
+        archive, catalogue = self._archive, self._catalogue
+        frames = archive.members(cluster) + archive.borrowed(cluster, self._settings.milestones[0])
+        stored = [arrival for frame in frames if (arrival := self._uploads.get(frame.key))]
+        if len(stored) < len(frames):
+            return None
+        others = [c for c in catalogue.conditions() if c.version and c.id != condition.id]
         centres = [self._bundle.whiten(other.descriptor) for other in others]
         distances = [np.linalg.norm(centre - cluster.centroid) for centre in centres]
+        version = catalogue.next_version(condition.number)
+        descriptor = tuple(archive.descriptor(cluster).tolist())
         return Lesson(
-            np.stack([self._pixels(self._uploads.get(frame.key)) for frame in frames]),
+            profile.Header(catalogue.model_id, condition.id, version, descriptor, depth=0),
+            np.stack([archive.pixels(arrival) for arrival in stored]),
             np.stack([frame.features for frame in frames]),
+            self._teacher.logits,
             np.stack([frame.thumbnail for frame in frames]),
             np.array([frame.held_out for frame in frames]),
             float(np.linalg.norm(cluster.centroid)),
             self._profile(condition),
             self._profile(others[int(np.argmin(distances))]) if others else None,
+            afresh=condition.trained_on == 0,
+            settings=self._settings.training,
+            rng=self._rng,
         )
 
     def _profile(self, condition: Condition) -> profile.Profile | None:
         data = self._catalogue.live_profile(condition)
         return profile.Profile.decode(data, self._bundle) if data else None
-
-    def _members(self, cluster: memory.Cluster) -> list[Labelled]:
-        return [self._frames[key] for key in cluster.keys.tolist()]
-
-    def _descriptor(self, cluster: memory.Cluster) -> Floats:
-        return np.asarray(np.mean([frame.descriptor for frame in self._members(cluster)], axis=0))
-
-    def _sample(self, frame: Labelled) -> memory.Sample:
-        probabilities = softmax(self._teacher.logits(frame.features))
-        point = self._bundle.whiten(frame.descriptor)
-        label, uncertainty = int(probabilities.argmax()), float(entropy(probabilities))
-        return memory.Sample(frame.key, point, label, uncertainty)
-
-    def _pixels(self, upload: Upload) -> Pixels:
-        """Uploads are cropped already, but those for an earlier model may have another size."""
-        recipe = self._bundle.header.recipe
-        whole = Recipe(recipe.size, 1, recipe.interpolation, recipe.mean, recipe.deviation)
-        return prepare(upload.frame(), whole, "rgb")

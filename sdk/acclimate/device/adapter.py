@@ -10,15 +10,11 @@ from acclimate.device import selection, statistics
 from acclimate.device.backends import Backend, Output
 from acclimate.device.conditions import Bank, Condition
 from acclimate.device.faults import Fault, FaultDetector
+from acclimate.device.folder import StateFolder
 from acclimate.device.jobs import Jobs
 from acclimate.device.models import Loaded, Models, base_parameters
 from acclimate.device.reservoir import CAPACITY, Reservoir
-from acclimate.device.state import (
-    StateFolder,
-    conditions_file,
-    decode_conditions,
-    encode_conditions,
-)
+from acclimate.device.state import conditions_file, decode_conditions, encode_conditions
 from acclimate.device.uplink import Uplink
 from acclimate.formats import upload
 from acclimate.formats.arrays import Pixels
@@ -42,7 +38,7 @@ class _Work:
     """What the adapter holds for a condition, beyond what is saved."""
 
     profile: bytes | None = None
-    converged: bool = False
+    wanted_frames: int = selection.BUDGET
     selector: selection.Selector = field(default_factory=selection.Selector)
 
 
@@ -62,7 +58,8 @@ class Adapter:
         self._bundle, self._backend, self._folder = bundle, backend, folder
         self._uplink, self._jobs, self._rng = uplink, jobs, rng
         self._camera, self._file = camera, conditions_file(camera)
-        saved = folder.read(self._file, lambda data: decode_conditions(data, bundle, uplink.key))
+        shelf = self._shelf = uplink.shelf
+        saved = folder.read(self._file, lambda data: decode_conditions(data, bundle, shelf.key))
         self.bank = Bank(bundle.whiten, saved or ())
         self.refits = self.fallbacks = 0
         self._models = Models(bundle, backend, self.bank, jobs)
@@ -71,13 +68,13 @@ class Adapter:
         self._reservoirs: dict[Condition, Reservoir] = {}
         self._changed, self._frames_since_save = False, _SAVE_INTERVAL_FRAMES
         self._watch()
-        uplink.restore()
+        shelf.adopt(shelf.stored(shelf.missing()))
         self._follow_fleet()
 
     def serve(self, frame: Pixels, *, private: bool = False) -> Served:
         """Classify a prepared frame, which may be kept. A `private` one is never uploaded."""
         self._jobs.advance()
-        if self._uplink.fleet is not self._fleet:
+        if self._shelf.fleet is not self._fleet:
             self._follow_fleet()
         look = describe(frame)
         fault = self._faults.check(look)
@@ -87,6 +84,7 @@ class Adapter:
         if self.bank.revision != self._revision:
             self._watch()
             self._follow_fleet()
+            self._restore_in_background()
         work = self._work.get(condition)
         loaded = self._models.choose(condition, work.profile if work else None, frame)
         output = loaded.model(frame)
@@ -121,15 +119,22 @@ class Adapter:
             self._models.unload(forgotten)
             self._reservoirs.pop(forgotten, None)
         self._work = {condition: self._work.get(condition) or _Work() for condition in conditions}
-        self._uplink.watch(self._camera, [condition.descriptor for condition in conditions])
+        self._shelf.watch(self._camera, [condition.descriptor for condition in conditions])
+        self._uplink.wake()
+
+    def _restore_in_background(self) -> None:
+        """Imported profiles stay on disk until their condition comes, and there may be no link."""
+        shelf = self._shelf
+        if not self._jobs.busy("restore") and (missing := shelf.missing()):
+            self._jobs.submit("restore", "slow", lambda: shelf.stored(missing), shelf.adopt)
 
     def _follow_fleet(self) -> None:
         """Give each condition the profile that the manifest lists for it."""
-        fleet = self._fleet = self._uplink.fleet
+        fleet = self._fleet = self._shelf.fleet
         live = {entry.condition: entry.version for entry in fleet.manifest.entries}
         for condition, work in self._work.items():
             match, current = fleet.match(condition.descriptor), condition.profile
-            work.converged = match.converged
+            work.wanted_frames = match.wanted_frames
             withdrawn = current is not None and live.get(current[0], 0) < current[1]
             if withdrawn:
                 self._models.unload(condition)
@@ -176,8 +181,7 @@ class Adapter:
     def _wants_uploads(self, condition: Condition) -> bool:
         return (
             condition.needs_help
-            and not self._work[condition].converged
-            and condition.uploads < selection.BUDGET
+            and condition.uploads < self._work[condition].wanted_frames
             and self._uplink.has_room
             and not self._jobs.busy("select")
         )
@@ -240,19 +244,20 @@ class Adapter:
             ]
 
         def send(uploads: list[bytes]) -> None:
-            condition.uploads, self._changed = condition.uploads + len(uploads), True
-            for data in uploads:
-                self._uplink.offer(self._camera, condition.number, data)
+            condition.uploads += self._uplink.offer(uploads)
+            self._changed = True
 
         self._jobs.submit("select", "quick", work, send)
 
     def _state(self) -> bytes:
-        uplink = self._uplink
-        return encode_conditions(self.bank.conditions, uplink.unsent(self._camera), uplink.key)
+        return encode_conditions(self.bank.conditions, self._shelf.key)
 
     def _save_in_background(self) -> None:
         if not self._jobs.busy("save"):
             data, self._changed, self._frames_since_save = self._state(), False, 0
-            self._jobs.submit(
-                "save", "slow", lambda: self._folder.write(self._file, data), lambda _: None
-            )
+
+            def work() -> None:
+                self._uplink.spool.save()  # first, since the conditions count these as uploaded
+                self._folder.write(self._file, data)
+
+            self._jobs.submit("save", "slow", work, lambda _: None)

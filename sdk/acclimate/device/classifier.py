@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,16 +13,18 @@ import numpy as np
 
 from acclimate.device.adapter import Adapter, Served
 from acclimate.device.backends import open_backend
+from acclimate.device.budget import DEFAULT_MB, Budget
 from acclimate.device.conditions import HOME
 from acclimate.device.faults import Fault
+from acclimate.device.folder import StateFolder
 from acclimate.device.jobs import Jobs, new_lanes
 from acclimate.device.sources import ahead
-from acclimate.device.state import StateFolder
 from acclimate.device.uplink import Transport, Uplink
 from acclimate.errors import InputError
 from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.preprocess import Channels, ImageLike, Recipe, Region, prepare
+from acclimate.formats.report import Report
 from acclimate.formats.signing import Token
 
 MAX_CAMERAS = 64
@@ -43,7 +46,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Status:
-    """Counts are since opening. Uploads, bytes and `trainer_problem` cover all cameras."""
+    """Counts are since opening. From `uploaded_frames` on, fields cover all cameras."""
 
     backend: str
     precision: str
@@ -57,6 +60,12 @@ class Status:
     uploaded_bytes: int
     downloaded_bytes: int
     trainer_problem: str | None
+    spooled_frames: int
+    budget_used_bytes: int
+    """Of the day's, with retries and protocol overhead."""
+    budget_bytes: int
+    ms_per_frame: float
+    """Lately, without decoding and resizing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +101,7 @@ class Classifier:
         backend: `tensorrt`, `onnxruntime-cuda` or `onnxruntime`. The default is the first of
             these that is installed and passes its self-check.
         allow_http: send the token over plain HTTP to a host other than this one.
+        budget_mb: the most traffic with the trainer, both ways, in 24 hours of running time.
     """
 
     def __init__(
@@ -107,6 +117,7 @@ class Classifier:
         threads: int | None = None,
         backend: str | None = None,
         allow_http: bool = False,
+        budget_mb: float = DEFAULT_MB,
     ) -> None:
         if server is not None and adapt and not token:
             raise InputError(
@@ -121,13 +132,21 @@ class Classifier:
         _log.info("Serving on %s (%s)", self._backend.name, self._backend.precision.upper())
         root = Path(state_dir) if state_dir is not None and adapt else None
         self._folder = StateFolder(root, bundle.header.model_id)
+        self._budget, self._ms_per_frame = Budget(self._folder, budget_mb), 0.0
         transport: Transport | None = None
         key = None
         if server is not None and token and adapt:
             from acclimate.device.http import HttpTransport  # slow to import
 
             secret, key = Token.parse(token)
-            transport = HttpTransport(server, secret, bundle.header.model_id, allow_http=allow_http)
+            transport = HttpTransport(
+                server,
+                secret,
+                bundle.header.model_id,
+                self._budget,
+                self._report,
+                allow_http=allow_http,
+            )
         self._uplink, self._lanes = Uplink(bundle, self._folder, transport, key), new_lanes()
         self._bundle, self._adapt, self._replay = bundle, adapt, replay
         self._lock, self._closed = threading.Lock(), False
@@ -166,6 +185,7 @@ class Classifier:
         frame, state = image.pixels, self._camera(camera)
         with state.lock:
             self._check_open()
+            start = time.perf_counter()
             if state.adapter is None:
                 served = Served(self._backend.source(frame), HOME, None)
             else:
@@ -174,6 +194,8 @@ class Classifier:
                 place = f" on {camera!r}" if camera else ""
                 _log.warning("Camera fault%s: %s", place, served.fault or "cleared")
             state.frames += 1
+            ms = 1000 * (time.perf_counter() - start)
+            self._ms_per_frame += (ms - self._ms_per_frame) / min(state.frames, 64)
             state.condition, state.fault = served.condition, served.fault
         prediction = self._prediction(served)
         if not self._shadow:
@@ -220,6 +242,10 @@ class Classifier:
             uploaded_bytes=uplink.uploaded_bytes,
             downloaded_bytes=uplink.downloaded_bytes,
             trainer_problem=uplink.problem,
+            spooled_frames=len(uplink.spool),
+            budget_used_bytes=self._budget.used,
+            budget_bytes=self._budget.limit,
+            ms_per_frame=self._ms_per_frame,
         )
 
     def close(self) -> None:
@@ -244,6 +270,17 @@ class Classifier:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _report(self) -> Report:
+        cameras = [camera for camera in list(self._cameras.values()) if camera.frames]
+        return Report(
+            f"{self._backend.name} ({self._backend.precision.upper()})",
+            round(self._ms_per_frame, 1),
+            tuple(sorted({camera.condition for camera in cameras})[:8]),
+            tuple(sorted({camera.fault for camera in cameras if camera.fault})),
+            self._budget.used,
+            self._budget.limit,
+        )
 
     def _check_open(self) -> None:
         if self._closed:

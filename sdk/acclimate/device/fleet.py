@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from acclimate.device.selection import BUDGET, SAMPLE
 from acclimate.formats.arrays import Floats
 from acclimate.formats.descriptor import RADIUS, SIZE, Whitening, radius
 from acclimate.formats.manifest import Manifest
@@ -22,7 +23,8 @@ class Match(NamedTuple):
     profile: ProfileId | None
     offset: float
     """How far the profile's condition lies from the one asked about."""
-    converged: bool
+    wanted_frames: int
+    """How many the trainer wants from one device."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +46,11 @@ class Fleet:
         distances = np.linalg.norm(self._centres - centre, axis=1)
         reach = max(radius(centre), min(_REACH, float(np.linalg.norm(centre)) / 2))
         near = [int(index) for index in np.argsort(distances) if distances[index] < reach]
-        converged = bool(
-            near and distances[near[0]] < radius(centre) and entries[near[0]].converged
-        )
+        wanted = BUDGET
+        if near and distances[near[0]] < radius(centre) and entries[near[0]].converged:
+            wanted = SAMPLE if entries[near[0]].narrow else 0
         for index in near:
             if entries[index].version:
                 profile = entries[index].condition, entries[index].version
-                return Match(profile, float(distances[index]), converged)
-        return Match(None, np.inf, converged)
+                return Match(profile, float(distances[index]), wanted)
+        return Match(None, np.inf, wanted)

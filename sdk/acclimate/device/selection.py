@@ -10,6 +10,8 @@ from acclimate.formats.arrays import Floats, Pixels, divergence, entropy
 
 BUDGET = 330
 """The most frames that a device uploads for one condition."""
+SAMPLE = 40
+"""The most where the fleet has learned the condition, but from few classes."""
 
 _WINDOW = 16
 _SHORTLIST = 0.75  # of a window, the share that gets a second forward pass

@@ -4,23 +4,15 @@ import logging
 import random
 import threading
 import time
-from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import chain
 from typing import Protocol
 
-from acclimate.device.fleet import Fleet, ProfileId
-from acclimate.device.state import StateFolder
+from acclimate.device.folder import StateFolder
+from acclimate.device.shelf import Shelf
+from acclimate.device.spool import MAX_BYTES, Spool
 from acclimate.errors import FormatError, TrainerError
-from acclimate.formats.arrays import Floats
 from acclimate.formats.bundle import Bundle
-from acclimate.formats.manifest import Manifest
-from acclimate.formats.profile import Profile
-from acclimate.formats.signing import verify
 
-_SPOOL_FRAMES = 512
 _UPLOADS_PER_SYNC = 32
 _EAGER_POLL_S = 2.0  # while the trainer is likely to be working on this device's uploads
 _EAGER_FOR_S = 600.0
@@ -55,53 +47,36 @@ class Uplink:
         transport: Transport | None = None,
         key: bytes | None = None,
     ) -> None:
-        self._bundle, self._folder, self._transport = bundle, folder, transport
-        stored_key = folder.read("trainer.key", bytes)
-        if key is not None and key != stored_key:
-            folder.remove("*.signed")
-            folder.write("trainer.key", key)
-        self.key = key or stored_key or b""
-        manifest = folder.read("manifest.signed", self._read_manifest)
-        self.fleet = Fleet(bundle.whiten, manifest or Manifest(bundle.header.model_id, 0))
+        self._transport = transport
+        self.shelf, self.spool = Shelf(bundle, folder, key), Spool(folder)
         self.uploaded_frames = self.uploaded_bytes = self.downloaded_bytes = 0
         self.problem: str | None = None
-        self._spool: deque[tuple[str, int, bytes]] = deque()
-        self._watched: dict[str, Sequence[Floats]] = {}
+        self._offering = threading.Lock()
         self._wake, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="acclimate-uplink", daemon=True)
 
     @property
     def has_room(self) -> bool:
-        return self._transport is not None and len(self._spool) < _SPOOL_FRAMES
+        return self._transport is not None and self.spool.room > MAX_BYTES / 8
 
-    def offer(self, camera: str, condition: int, upload: bytes) -> None:
-        self._spool.append((camera, condition, upload))
+    def offer(self, uploads: Sequence[bytes]) -> int:
+        """Returns how many were taken."""
+        with self._offering:
+            taken = self.spool.offer(uploads)
+        self.wake()
+        return taken
+
+    def wake(self) -> None:
+        """Bring the next poll forward, unless the link is backing off."""
         self._wake.set()
-
-    def unsent(self, camera: str) -> Counter[int]:
-        return Counter(condition for name, condition, _ in self._spool.copy() if name == camera)
-
-    def watch(self, camera: str, descriptors: Sequence[Floats]) -> None:
-        """Name a camera's conditions, so that their profiles are fetched."""
-        self._watched[camera] = descriptors
-        self._wake.set()
-
-    def restore(self) -> None:
-        """Load the stored profiles of the watched conditions."""
-        stored = {
-            wanted: self._folder.read(_file_name(wanted), partial(self._read_profile, wanted))
-            for wanted in self._wanted(self.fleet) - self.fleet.profiles.keys()
-        }
-        if found := {name: data for name, data in stored.items() if data}:
-            self.fleet = replace(self.fleet, profiles={**self.fleet.profiles, **found})
 
     def sync(self) -> None:
-        """One exchange with the trainer, on the calling thread."""
+        """One exchange, on the calling thread. A trainer that fails its signature gets no frame."""
         if self._transport is not None:
-            try:
-                self._send(self._transport)
-            finally:  # a trainer that takes no uploads may still have a rollback to tell of
-                self._fetch(self._transport)
+            signed = self._transport.manifest(self.shelf.fleet.manifest.sequence)
+            self.downloaded_bytes += len(signed or b"")
+            self.shelf.update(signed, self._download)
+            self.spool.send(self._deliver, _UPLOADS_PER_SYNC)
 
     def start(self) -> None:
         """Keep calling `sync` in the background."""
@@ -109,88 +84,59 @@ class Uplink:
             self._thread.start()
 
     def close(self) -> None:
-        """Give the spool a few seconds to drain."""
+        """Give the spool a few seconds to drain, and save the rest."""
         self._closing.set()
         self._wake.set()
         if self._thread.is_alive():
             self._thread.join(_CLOSE_TIMEOUT_S)
+        self.spool.save()
 
     def _run(self) -> None:
         assert self._transport is not None
         backoff_s, eager_until = 1.0, 0.0
         while True:
             self._wake.clear()
-            closing = self._closing.is_set()
-            if self._spool:
+            closing, progress = self._closing.is_set(), self.uploaded_frames
+            if self.spool:
                 eager_until = time.monotonic() + _EAGER_FOR_S
             try:
                 self.sync()
             except (TrainerError, FormatError) as error:
-                if str(error) != self.problem:
+                if self.problem is None or _cause(str(error)) != _cause(self.problem):
                     _log.warning("%s. Inference carries on, and the device will retry.", error)
                 self.problem = str(error)
-                if self._closing.wait(backoff_s * random.uniform(0.5, 1)):
+                self.spool.save()
+                if self.uploaded_frames > progress:  # a lossy link, not a dead one
+                    backoff_s = 1.0
+                asked_s = error.retry_after_s if isinstance(error, TrainerError) else 0
+                if self._closing.wait(asked_s + backoff_s * random.uniform(0.5, 1)):
                     break
                 backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
                 continue
             self.problem, backoff_s = None, 1.0
-            if not self._spool:
+            if not self.spool:
                 if closing:
                     break
-                self._wake.wait(_EAGER_POLL_S if time.monotonic() < eager_until else _IDLE_POLL_S)
+                pause_s = _EAGER_POLL_S if time.monotonic() < eager_until else _IDLE_POLL_S
+                self._wake.wait(pause_s * random.uniform(0.9, 1.1))
         self._transport.close()
 
-    def _send(self, transport: Transport) -> None:
-        for _ in range(min(len(self._spool), _UPLOADS_PER_SYNC)):
-            data = self._spool[0][-1]
-            try:
-                transport.upload(data)
-                self.uploaded_frames += 1
-            except FormatError as error:
-                _log.warning("Dropping a frame that the trainer refused: %s", error)
-            self.uploaded_bytes += len(data)
-            self._spool.popleft()
-
-    def _fetch(self, transport: Transport) -> None:
-        fleet = self.fleet
-        if signed := transport.manifest(fleet.manifest.sequence):
-            self.downloaded_bytes += len(signed)
-            manifest = self._read_manifest(signed)
-            if manifest.sequence <= fleet.manifest.sequence:
-                raise FormatError("the manifest is older than one that this device has seen")
-            self._folder.write("manifest.signed", signed)
-            fleet = replace(fleet, manifest=manifest)
-        wanted, profiles = self._wanted(fleet), dict(fleet.profiles)
+    def _deliver(self, data: bytes) -> None:
+        assert self._transport is not None
         try:
-            for missing in sorted(wanted - profiles.keys()):
-                signed = transport.profile(*missing)
-                self.downloaded_bytes += len(signed)
-                profiles[missing] = self._read_profile(missing, signed)
-                self._folder.write(_file_name(missing), signed)
-            if profiles.keys() - wanted:
-                profiles = {name: profiles[name] for name in wanted}
-                self._folder.remove("profile-*.signed", keep=map(_file_name, wanted))
-        finally:  # a rollback must take effect even if a download fails
-            if fleet is not self.fleet or profiles.keys() != fleet.profiles.keys():
-                self.fleet = replace(fleet, profiles=profiles)
+            self._transport.upload(data)
+            self.uploaded_frames += 1
+        except FormatError as error:
+            _log.warning("Dropping a frame that the trainer refused: %s", error)
+        self.uploaded_bytes += len(data)
 
-    def _wanted(self, fleet: Fleet) -> set[ProfileId]:
-        matches = (fleet.match(descriptor) for descriptor in chain(*self._watched.values()))
-        return {match.profile for match in matches if match.profile}
-
-    def _read_manifest(self, signed: bytes) -> Manifest:
-        manifest = Manifest.decode(verify(signed, self.key))
-        if manifest.model_id != self._bundle.header.model_id:
-            raise FormatError("the manifest is for another model: serve this device's bundle")
-        return manifest
-
-    def _read_profile(self, wanted: ProfileId, signed: bytes) -> bytes:
-        data = verify(signed, self.key)
-        header = Profile.decode(data, self._bundle).header
-        if (header.condition, header.version) != wanted:
-            raise FormatError("the profile is not the one that the manifest lists")
-        return data
+    def _download(self, condition: str, version: int) -> bytes:
+        assert self._transport is not None
+        signed = self._transport.profile(condition, version)
+        self.downloaded_bytes += len(signed)
+        return signed
 
 
-def _file_name(profile: ProfileId) -> str:
-    return "profile-{}-{}.signed".format(*profile)
+def _cause(message: str) -> str:
+    """Without the detail in brackets, which changes from one try to the next on a bad link."""
+    return message.partition(" (")[0]

@@ -17,6 +17,8 @@ class Entry(msgspec.Struct, frozen=True):
     """The live profile's version, or 0 if there is none."""
     converged: bool
     """The trainer wants no more frames of this condition."""
+    narrow: bool = False
+    """It converged on few classes, so each device should still send a sample of what it sees."""
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Ed25519 signatures, and the token that carries a device's secret and the key it trusts."""
 
+import ipaddress
 import re
 from typing import NamedTuple
 
@@ -31,6 +32,14 @@ def verify(signed: bytes, key: bytes) -> bytes:
             "than the one that enrolled this device"
         ) from error
     return data
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a secret may travel to or from this host without TLS."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class Token(NamedTuple):

@@ -15,7 +15,7 @@ from acclimate.formats.descriptor import Descriptor
 from acclimate.formats.preprocess import decode
 
 MAX_BYTES = 4 * 2**20
-_MAX_SIDE = 1024
+_MIN_SIDE, _MAX_SIDE = 32, 1024
 # High quality and full chroma: a profile must learn the sensor's noise, not JPEG's.
 _JPEG_SETTINGS = (
     *(cv2.IMWRITE_JPEG_QUALITY, 92),
@@ -54,8 +54,10 @@ class Upload:
     def frame(self) -> Pixels:
         try:
             with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
-                if max(image.size) > _MAX_SIDE:
-                    raise FormatError(f"the upload's image is over {_MAX_SIDE} pixels a side")
+                if image.width != image.height or not _MIN_SIDE <= image.width <= _MAX_SIDE:
+                    raise FormatError(
+                        f"an upload's image is a square of {_MIN_SIDE} to {_MAX_SIDE} pixels a side"
+                    )
                 return decode(image)
         except (OSError, InputError, Image.DecompressionBombError) as error:
             raise FormatError("the upload does not hold a readable JPEG image") from error

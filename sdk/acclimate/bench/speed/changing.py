@@ -35,7 +35,7 @@ def fleet(bundle: Bundle, teacher: Teacher) -> Iterator[tuple[str, str, Cloud]]:
     """The real API on loopback, a token, and a trainer that works only when told to."""
     with tempfile.TemporaryDirectory() as folder:
         cloud, server = Cloud(bundle, teacher, Path(folder), seed=0), Server()
-        with server.answering(cloud.database, bundle.header.model_id):
+        with server.answering(cloud.database, bundle.header):
             yield server.url, enroll(cloud.database)[1].encode(), cloud
         cloud.close()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from acclimate.bench.process import resident_mb
+from acclimate.bench.process import ACCLIMATE, resident_mb
 from acclimate.bench.shifts import shifted
 from acclimate.bench.speed import changing, race
 from acclimate.cloud.teachers import Teacher
@@ -19,7 +19,6 @@ from acclimate.errors import InputError
 from acclimate.formats.arrays import Array, Pixels
 from acclimate.formats.bundle import Bundle
 
-_ACCLIMATE = (sys.executable, "-m", "acclimate")
 _VIDEO_FRAMES, _PHOTOS = 1800, 120
 _TURNS = 3
 
@@ -47,7 +46,7 @@ def large_inputs(path: Path, clean: Pixels) -> dict[str, dict[str, float]]:
             seconds = _median_seconds(
                 {
                     "OpenCV and ONNX Runtime FP32": (*plain, recipe.interpolation),
-                    "acclimate run": (*_ACCLIMATE, "run", path, source, "--jsonl"),
+                    "acclimate run": (*ACCLIMATE, "run", path, source, "--jsonl"),
                     "OpenCV's decoding alone": (*plain, "none"),
                 }
             )
@@ -59,8 +58,8 @@ def start_up(path: Path, photo: Path) -> dict[str, float]:
     """Seconds from the start of the process to its end."""
     return _median_seconds(
         {
-            "acclimate --help": (*_ACCLIMATE, "--help"),
-            "acclimate run, one image": (*_ACCLIMATE, "run", path, photo),
+            "acclimate --help": (*ACCLIMATE, "--help"),
+            "acclimate run, one image": (*ACCLIMATE, "run", path, photo),
         }
     )
 
@@ -83,7 +82,7 @@ def memory(path: Path, teacher: Teacher, clean: Pixels, frames: int) -> tuple[li
         writer.release()
         options = "--server", url, "--state", Path(temporary, "state")
         with subprocess.Popen(
-            [*_ACCLIMATE, "run", path, video, *options],
+            [*ACCLIMATE, "run", path, video, *options],
             env=os.environ | {"ACCLIMATE_TOKEN": token},
             stdout=subprocess.PIPE,
         ) as process:

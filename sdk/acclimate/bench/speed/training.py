@@ -4,24 +4,18 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 from acclimate.bench.shifts import shifted
-from acclimate.bench.simulation import Cloud
+from acclimate.bench.simulation import Cloud, uploads_of
 from acclimate.cloud.teachers import Teacher
 from acclimate.errors import InputError
 from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
-from acclimate.formats.descriptor import describe
-from acclimate.formats.upload import Header, Upload
 
 
 def seconds_to_publish(bundle: Bundle, teacher: Teacher, clean: Pixels) -> float:
     """Until every frame is stored and labelled, and the last round on them has ended."""
     night = [shifted(frame, "low_light", 5, seed) for seed, frame in enumerate(clean)]
-    centre = tuple(np.mean([describe(frame).descriptor for frame in night], axis=0).tolist())
-    header = Header(bundle.header.model_id, centre, centre)
-    uploads = [Upload.of(header, frame).encode() for frame in night]
+    uploads = [upload.encode() for upload in uploads_of(bundle, night)]
     with tempfile.TemporaryDirectory() as folder:
         cloud, start = Cloud(bundle, teacher, Path(folder), seed=0), time.perf_counter()
         for upload in uploads:
