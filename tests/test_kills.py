@@ -131,5 +131,6 @@ def test_a_killed_device_restarts_on_whole_files(bundle, bundle_path, trainer, t
     with Classifier(bundle, state) as restarted:
         assert restarted.status().known_conditions
     assert not [*state.rglob("*.unreadable"), *state.rglob("*.partial")]
-    assert (uploads := devices.list_devices(database)[0].uploads)
+    uploads = devices.list_devices(database)[0].uploads
+    assert uploads
     print(f"{kills} kills: {uploads} uploads, and {len(served)} sets of parameters served")

@@ -46,13 +46,12 @@ def test_a_backlog_survives_a_restart_and_crosses_a_bad_link_once(bundle, link, 
         assert offline.status().spooled_frames == backlog
     proxy.down, proxy.loss = False, 0.04
     with Classifier(bundle, tmp_path, proxy.url, token) as device:
-        until(lambda: not device.status().spooled_frames)
+        until(lambda: not list(tmp_path.rglob("spool-*")))
         assert list_devices(cloud.database)[0].uploads == backlog
         cloud.work(60)
         until(lambda: device.status().condition == "c1", lambda: play(device, NIGHT[:20]))
     assert proxy.troubles.keys() == {"drop", "delay", "cut"}
     assert proxy.carried_bytes <= device.status().budget_used_bytes
-    assert not list(tmp_path.rglob("spool-*"))
 
 
 def test_the_budget_binds_across_retries_and_restarts(bundle, link, tmp_path):

@@ -37,7 +37,7 @@ _REPORT = msgspec.json.encode(report.Report("onnxruntime (INT8)", 4, ("home",), 
 @dataclass
 class Result:
     poll_ms: list[float] = field(default_factory=list)
-    """From when each poll was due, so that a stall counts against all the polls that it holds up."""
+    """From when each poll was due, so that a stall counts against all that it holds up."""
     replies: Counter[str] = field(default_factory=Counter)
     memory_mb: list[float] = field(default_factory=list)
     profiles: int = 0
