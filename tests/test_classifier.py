@@ -106,6 +106,16 @@ def test_shadow_mode_serves_frozen_and_records_adapted(bundle):
     assert (both[-1].condition, both[-1].shadow.condition) == ("home", "local-1")
 
 
+def test_smoothing_outvotes_a_stray_frame_and_follows_a_change(bundle):
+    first, second = (world.stream(8, 5, classes=[label])[0] for label in (0, 4))
+    with Classifier(bundle, smooth_frames=6) as classifier:
+        answers = play(classifier, [*first, second[0], *first[:2], *second])
+        assert classifier.predict(first[0], "rgb", camera="other").index == 0
+    assert [p.index for p in answers[:11]] == [0] * 11
+    assert answers[-1].index == 4
+    assert answers[8].probabilities.sum() == pytest.approx(1, abs=1e-5)
+
+
 def test_several_threads_may_share_a_classifier(bundle):
     with Classifier(bundle) as classifier, ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda frame: classifier.predict(frame, "rgb"), CLEAN))

@@ -37,11 +37,15 @@ class View:
     def pixels(self, recipe: Recipe) -> Pixels:
         return _pixels(self, recipe)
 
+    def shifted(self, frame: Pixels) -> Pixels:
+        """From the prepared photo. It is not thread-safe."""
+        seed = zlib.crc32(f"{self.path.name} {self.shift} {self.draw}".encode())
+        return shifted(frame, self.shift, self.severity, seed)
+
 
 @lru_cache(maxsize=8192)
 def _pixels(view: View, recipe: Recipe) -> Pixels:
-    seed = zlib.crc32(f"{view.path.name} {view.shift} {view.draw}".encode())
-    return shifted(prepare(view.path, recipe), view.shift, view.severity, seed)
+    return view.shifted(prepare(view.path, recipe))
 
 
 def labelled_photos(folder: Path, header: Header) -> list[View]:

@@ -7,7 +7,7 @@ stream time, so that is the update delay.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,7 @@ from acclimate.device.backends import Backend, Model, Output, Probe, usable_core
 from acclimate.device.backends.onnx_runtime import OnnxRuntime
 from acclimate.device.folder import StateFolder
 from acclimate.device.jobs import Jobs, new_lanes
+from acclimate.device.selection import Selector
 from acclimate.device.uplink import Uplink
 from acclimate.errors import TrainerError
 from acclimate.formats.arrays import Array, Floats, Pixels
@@ -151,12 +152,13 @@ class Device:
         cloud: Cloud | None = None,
         state: Path | None = None,
         seed: int = 0,
+        new_selector: Callable[[], Selector] = Selector,
     ) -> None:
         self._cloud, self._frames = cloud, 0
         folder = StateFolder(state, bundle.header.model_id)
         self.uplink = Uplink(bundle, folder, cloud, cloud.key if cloud else None)
         jobs, rng = Jobs(new_lanes(), replay=True), np.random.default_rng(seed)
-        self.adapter = Adapter(bundle, backend, folder, self.uplink, jobs, rng)
+        self.adapter = Adapter(bundle, backend, folder, self.uplink, jobs, rng, "", new_selector)
 
     def close(self) -> None:
         self.adapter.finish()

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from acclimate.cli.compare import compare
 from acclimate.cli.robustness import fleet
 from acclimate.cli.speed import speed
 from acclimate.errors import InputError
@@ -87,5 +88,6 @@ def stress(
     typer.echo(tables(pooled(records)))
 
 
+app.command()(compare)
 app.command()(speed)
 app.command()(fleet)

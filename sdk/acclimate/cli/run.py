@@ -47,6 +47,9 @@ def run(
         bool, typer.Option("--shadow", help="Serve the frozen answers, and record the adapted.")
     ] = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print one JSON object a frame.")] = False,
+    smooth_frames: Annotated[
+        int, typer.Option(help="Average the answers over about this many frames.", min=1)
+    ] = 1,
     roi: Annotated[
         str | None, typer.Option(help="LEFT,TOP,WIDTH,HEIGHT, as shares of the frame from 0 to 1.")
     ] = None,
@@ -83,6 +86,7 @@ def run(
             adapt=adapt,
             shadow=shadow,
             replay=camera is None,
+            smooth_frames=smooth_frames,
             threads=threads,
             backend=backend,
             allow_http=allow_http,

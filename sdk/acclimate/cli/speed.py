@@ -20,6 +20,7 @@ class Part(str, Enum):
     start = "start"
     memory = "memory"
     trainer = "trainer"
+    upkeep = "upkeep"
 
 
 def speed(
@@ -32,7 +33,7 @@ def speed(
     import numpy as np
     import torch
 
-    from acclimate.bench.speed import changing, commands, race, settled, training
+    from acclimate.bench.speed import changing, commands, race, settled, training, upkeep
     from acclimate.cloud.compute import keep_freed_memory
     from acclimate.cloud.teachers import load_teacher
     from acclimate.formats.bundle import Bundle
@@ -69,6 +70,8 @@ def speed(
     if Part.trainer in parts:
         seconds = training.seconds_to_publish(model, teacher(), clean[:128])
         echo(f"{'128 uploads to a published profile':36}{seconds:8.1f} s")
+    if Part.upkeep in parts:
+        echo(f"The multi-cluster memory's upkeep\n{race.table(upkeep.measure(clean))}")
 
 
 def _work(status: "Status") -> str:

@@ -28,6 +28,10 @@ class Settings:
     """For stages 1 and 2. With 0, a profile holds BN terms only."""
     covered_boost: float = 1.5
     """Multiplies the rates where the frames show every class."""
+    student_share: float = 1.0
+    """Of the student's own logits in the target, where the frames do not show every class."""
+    carried_share: float = 0.5
+    """Of the nearest other profile's changes, from which a new condition starts."""
     crop: float = 5 / 7
     """The side of a training crop, as a share of the frame's: half the pixels, half the time."""
 
@@ -54,14 +58,14 @@ def depth_for(diversity: float) -> int:
     return STAGES if diversity > 0.6 else STAGES - 1
 
 
-def halfway(parameters: Parameters, source: Parameters) -> Parameters:
-    """A starting point that keeps half of what another condition taught."""
+def carried(parameters: Parameters, source: Parameters, share: float) -> Parameters:
+    """A starting point that keeps a share of what another condition taught."""
     return Parameters(
-        (parameters.gamma + source.gamma) / 2,
-        (parameters.beta + source.beta) / 2,
+        share * parameters.gamma + (1 - share) * source.gamma,
+        share * parameters.beta + (1 - share) * source.beta,
         source.mean,
         source.variance,
-        {name: delta / 2 for name, delta in parameters.deltas.items()},
+        {name: share * delta for name, delta in parameters.deltas.items()},
     )
 
 
@@ -103,7 +107,9 @@ def distil(
     for rows in order[: steps * settings.batch].reshape(steps, -1):
         checkpoint()
         logits = student(np.stack([_augmented(frames[row], settings.crop, rng) for row in rows]))
-        target = (targets[rows] + (0 if covered else logits.detach())).softmax(dim=1)
+        target = (
+            targets[rows] + (0 if covered else settings.student_share * logits.detach())
+        ).softmax(dim=1)
         torch.nn.functional.cross_entropy(logits, target).backward()
         optimiser.step()
         optimiser.zero_grad()

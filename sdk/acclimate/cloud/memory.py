@@ -18,7 +18,7 @@ from acclimate.formats.descriptor import RADIUS
 class Settings:
     capacity: int = 384
     max_clusters: int = 32
-    """At least 2."""
+    """At least 2, unless the threshold is infinite."""
     threshold: float = RADIUS
     """The paper's tau: a sample further than this from every centroid opens a cluster."""
     age_weight: float = 1.0
@@ -99,16 +99,10 @@ class Memory:
         home = self.nearest(sample.descriptor, reach)
         if home is None:
             return self._open(sample, number)
-        place, evicted = self.clusters.index(home), []
-        if len(home) >= self._settings.capacity:
-            worst = self._least_valuable(home, sample)
-            evicted = [int(home.keys[worst])]
-            kept = np.arange(len(home)) != worst
-        else:
-            kept = np.ones(len(home), bool)
         grown = home.joined(Cluster.of(home.number, [sample]), home.number)
-        self.clusters[place] = grown.subset(np.append(kept, True))
-        return Insertion(self.clusters[place], evicted)
+        leaving = np.arange(len(grown)) == self._leaver(home, sample)
+        self.clusters[self.clusters.index(home)] = kept = grown.subset(~leaving)
+        return Insertion(kept, grown.keys[leaving].tolist())
 
     def remove(self, keys: Collection[int]) -> None:
         """A cluster that is left empty goes too."""
@@ -128,22 +122,28 @@ class Memory:
     def _ranked(self, descriptor: Floats, reach: float) -> list[Cluster]:
         if not self.clusters:
             return []
-        centroids = np.stack([cluster.centroid for cluster in self.clusters])
+        centroids = np.array([cluster.centroid for cluster in self.clusters])
         distances = np.linalg.norm(centroids - descriptor, axis=1)
         return [self.clusters[i] for i in np.argsort(distances) if distances[i] <= reach]
 
-    def _least_valuable(self, cluster: Cluster, newcomer: Sample) -> int:
-        """The highest replacement score (equation 5) within the largest classes."""
+    def _leaver(self, cluster: Cluster, newcomer: Sample) -> int | None:
+        """The row that makes room, if any must: the worst of the largest classes."""
+        if len(cluster) < self._settings.capacity:
+            return None
+        sizes = np.bincount(np.append(cluster.labels, newcomer.label))[cluster.labels]
+        scores = self._scores(cluster, newcomer.key)
+        return int(np.where(sizes == sizes.max(), scores, -np.inf).argmax())
+
+    def _scores(self, cluster: Cluster, now: int) -> Floats:
+        """The paper's replacement score, equation 5. The highest is the least worth keeping."""
         settings = self._settings
-        ages = (newcomer.key - cluster.keys) / settings.capacity
-        scores = (
+        ages = ((now - cluster.keys) / settings.capacity).clip(min=0)
+        return np.asarray(
             settings.age_weight / (1 + np.exp(-ages))
             + settings.uncertainty_weight * cluster.uncertainties
             + settings.distance_weight
             * np.linalg.norm(cluster.descriptors - cluster.centroid, axis=1)
         )
-        sizes = np.bincount(np.append(cluster.labels, newcomer.label))[cluster.labels]
-        return int(np.where(sizes == sizes.max(), scores, -np.inf).argmax())
 
     def _open(self, sample: Sample, number: int | None) -> Insertion:
         if len(self.clusters) < self._settings.max_clusters:

@@ -80,7 +80,7 @@ def _teach(
         return Outcome(reason)
 
     depth = distillation.depth_for(diversity)
-    start = _start(source, None if lesson.afresh else live, lesson.neighbour, depth)
+    start = _start(source, live, lesson, depth)
     trained = distillation.distil(
         bundle, start, lesson.frames[~held_out], logits[~held_out], depth, settings, rng, checkpoint
     )
@@ -131,12 +131,10 @@ def _reason_to_wait(
     return "few classes, under a mild shift" if shifts[:3].mean() < _SEVERE_SHIFT else None
 
 
-def _start(
-    source: Parameters, live: Profile | None, neighbour: Profile | None, depth: int
-) -> Parameters:
+def _start(source: Parameters, live: Profile | None, lesson: Lesson, depth: int) -> Parameters:
     """Stages that this round leaves alone must be the source model's."""
-    if live and live.header.depth <= depth:
+    if live and live.header.depth <= depth and not lesson.afresh:
         return live.parameters
-    if neighbour and neighbour.header.depth == depth == STAGES:
-        return distillation.halfway(neighbour.parameters, source)
+    if (neighbour := lesson.neighbour) and neighbour.header.depth == depth == STAGES:
+        return distillation.carried(neighbour.parameters, source, lesson.settings.carried_share)
     return source

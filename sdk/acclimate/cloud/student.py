@@ -53,20 +53,27 @@ class Student(nn.Module):
         self.to(processor(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, frames: Pixels) -> Tensor:
-        recipe = self._bundle.header.recipe
+        return self.classify(self.stages(frames)[-1])
+
+    def classify(self, last_stage: Tensor) -> Tensor:
+        return functional.linear(last_stage.float().mean(dim=(2, 3)), self.head, self.head_bias)
+
+    def stages(self, frames: Pixels) -> list[Tensor]:
+        """Each stage's output, from the stem on."""
+        recipe, stage, outputs = self._bundle.header.recipe, 0, {}
         values = {INPUT: normalised(frames, recipe.mean, recipe.deviation)}
         with self._precision():
             for layer in self._bundle.header.network.layers:
                 value = values[layer.source]
                 if isinstance(layer, Pool):
-                    values[layer.name] = value = _pool(layer, value)
+                    values[layer.name] = outputs[stage] = _pool(layer, value)
                     continue
                 if isinstance(layer, Add):
                     value = value + values[layer.other]
                 else:
-                    value = self.units[layer.name](value)
-                values[layer.name] = value.relu_() if layer.relu else value
-        return functional.linear(value.float().mean(dim=(2, 3)), self.head, self.head_bias)
+                    value, stage = self.units[layer.name](value), max(stage, layer.stage)
+                values[layer.name] = outputs[stage] = value.relu_() if layer.relu else value
+        return list(outputs.values())
 
     @torch.no_grad()
     def logits(self, frames: Pixels) -> Floats:

@@ -1,7 +1,8 @@
 """The device's loop: route a frame, serve it, and learn from it if there is anything to learn."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,9 +38,9 @@ class Served(NamedTuple):
 class _Work:
     """What the adapter holds for a condition, beyond what is saved."""
 
+    selector: selection.Selector
     profile: bytes | None = None
     wanted_frames: int = selection.BUDGET
-    selector: selection.Selector = field(default_factory=selection.Selector)
 
 
 class Adapter:
@@ -54,10 +55,11 @@ class Adapter:
         jobs: Jobs,
         rng: np.random.Generator,
         camera: str = "",
+        new_selector: Callable[[], selection.Selector] = selection.Selector,
     ) -> None:
         self._bundle, self._backend, self._folder = bundle, backend, folder
         self._uplink, self._jobs, self._rng = uplink, jobs, rng
-        self._camera, self._file = camera, conditions_file(camera)
+        self._camera, self._file, self._new_selector = camera, conditions_file(camera), new_selector
         shelf = self._shelf = uplink.shelf
         saved = folder.read(self._file, lambda data: decode_conditions(data, bundle, shelf.key))
         self.bank = Bank(bundle.whiten, saved or ())
@@ -118,7 +120,7 @@ class Adapter:
         for forgotten in self._work.keys() - conditions:
             self._models.unload(forgotten)
             self._reservoirs.pop(forgotten, None)
-        self._work = {condition: self._work.get(condition) or _Work() for condition in conditions}
+        self._work = {c: self._work.get(c) or _Work(self._new_selector()) for c in conditions}
         self._shelf.watch(self._camera, [condition.descriptor for condition in conditions])
         self._uplink.wake()
 

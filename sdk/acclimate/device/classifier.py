@@ -18,6 +18,7 @@ from acclimate.device.conditions import HOME
 from acclimate.device.faults import Fault
 from acclimate.device.folder import StateFolder
 from acclimate.device.jobs import Jobs, new_lanes
+from acclimate.device.smoothing import Smoother
 from acclimate.device.sources import ahead
 from acclimate.device.uplink import Transport, Uplink
 from acclimate.errors import InputError
@@ -79,6 +80,9 @@ class Prepared:
 @dataclass
 class _Camera:
     adapter: Adapter | None
+    smooth: Smoother = field(default_factory=Smoother)
+    smooth_frozen: Smoother = field(default_factory=Smoother)
+    """For shadow mode."""
     lock: threading.Lock = field(default_factory=threading.Lock)
     frames: int = 0
     condition: str = HOME
@@ -102,6 +106,7 @@ class Classifier:
             these that is installed and passes its self-check.
         allow_http: send the token over plain HTTP to a host other than this one.
         budget_mb: the most traffic with the trainer, both ways, in 24 hours of running time.
+        smooth_frames: for video: average each camera's answers over about this many frames.
     """
 
     def __init__(
@@ -118,6 +123,7 @@ class Classifier:
         backend: str | None = None,
         allow_http: bool = False,
         budget_mb: float = DEFAULT_MB,
+        smooth_frames: int = 1,
     ) -> None:
         if server is not None and adapt and not token:
             raise InputError(
@@ -126,8 +132,10 @@ class Classifier:
             )
         if shadow and not adapt:
             raise InputError("shadow mode records the adapted answers, so it needs adaptation on")
+        if not smooth_frames >= 1:
+            raise InputError(f"smooth_frames is {smooth_frames}: give 1 for none, or more")
         bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
-        self._header, self._shadow = bundle.header, shadow
+        self._header, self._shadow, self._smooth_frames = bundle.header, shadow, smooth_frames
         self._backend = open_backend(bundle, backend, threads, live=not replay)
         _log.info("Serving on %s (%s)", self._backend.name, self._backend.precision.upper())
         root = Path(state_dir) if state_dir is not None and adapt else None
@@ -197,12 +205,12 @@ class Classifier:
             ms = 1000 * (time.perf_counter() - start)
             self._ms_per_frame += (ms - self._ms_per_frame) / min(state.frames, 64)
             state.condition, state.fault = served.condition, served.fault
-        prediction = self._prediction(served)
-        if not self._shadow:
-            return prediction
-        if served.condition != HOME:
-            served = Served(self._backend.source(frame), HOME, served.fault)
-        return replace(self._prediction(served), shadow=prediction)
+            prediction = self._prediction(served, state.smooth)
+            if not self._shadow:
+                return prediction
+            if served.condition != HOME:
+                served = Served(self._backend.source(frame), HOME, served.fault)
+            return replace(self._prediction(served, state.smooth_frozen), shadow=prediction)
 
     def predict_batch(
         self,
@@ -307,8 +315,8 @@ class Classifier:
         jobs, rng = Jobs(self._lanes, replay=self._replay), np.random.default_rng(0)
         return Adapter(self._bundle, self._backend, self._folder, self._uplink, jobs, rng, camera)
 
-    def _prediction(self, served: Served) -> Prediction:
-        probabilities = served.output.probabilities.copy()
+    def _prediction(self, served: Served, smooth: Smoother) -> Prediction:
+        probabilities = smooth(served.output.probabilities, self._smooth_frames).copy()
         index = int(probabilities.argmax())
         label, confidence = self._header.classes[index], float(probabilities[index])
         return Prediction(label, index, confidence, probabilities, served.condition, served.fault)

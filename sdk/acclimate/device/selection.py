@@ -35,8 +35,7 @@ class Selector:
         self._window: list[Candidate] = []
         self._waited = 0
         self._chosen = np.zeros((0, thumbnail.LENGTH), np.float32)
-        self._centres: list[Floats] = []
-        self._counts: list[int] = []
+        self._centres = Centres()
 
     def offer(self, candidate: Candidate) -> list[Candidate] | None:
         """Returns a window of distinct frames when it is time to `choose` from them."""
@@ -55,24 +54,31 @@ class Selector:
 
     def choose(self, window: list[Candidate], model: Model) -> list[Candidate]:
         """The best of a window, best first. `model` is the one that classified them."""
-        novelty = np.array([self._cluster(candidate.output.features) for candidate in window])
+        novelty = np.array([self._centres.step(c.output.features) for c in window])
         first = np.stack([candidate.output.probabilities for candidate in window])
         shortlist = self._best(entropy(first), novelty, round(_SHORTLIST * len(window)))
         first, novelty = first[shortlist], novelty[shortlist]
         views = (np.ascontiguousarray(window[index].frame[:, ::-1]) for index in shortlist)
         second = np.stack([model(view).probabilities for view in views])
-        uncertainty = (divergence(first, second) + divergence(second, first)) / 2
-        best = self._best(uncertainty, novelty, round(_KEPT * len(window)))
+        best = self._best(disagreement(first, second), novelty, round(_KEPT * len(window)))
         chosen = [window[shortlist[index]] for index in best]
         self._chosen = np.vstack([self._chosen, *(candidate.thumbnail for candidate in chosen)])
         return chosen
 
     def _best(self, uncertainty: Floats, novelty: Floats, count: int) -> list[int]:
-        score = self._alpha * _min_max(uncertainty) + (1 - self._alpha) * _min_max(novelty)
+        score = self._alpha * min_max(uncertainty) + (1 - self._alpha) * min_max(novelty)
         return [int(index) for index in np.argsort(-score, kind="stable")[:count]]
 
-    def _cluster(self, features: Floats) -> float:
-        """One step of online k-means. Returns the distance to the nearest centre."""
+
+class Centres:
+    """Online k-means on the directions of pooled features."""
+
+    def __init__(self) -> None:
+        self._centres: list[Floats] = []
+        self._counts: list[int] = []
+
+    def step(self, features: Floats) -> float:
+        """Take one frame's. Returns its distance to the nearest centre."""
         point = features / (np.linalg.norm(features) + 1e-9)
         distances = np.linalg.norm(np.array(self._centres or [0 * point]) - point, axis=1)
         nearest = int(distances.argmin())
@@ -85,5 +91,9 @@ class Selector:
         return float(distances[nearest])
 
 
-def _min_max(values: Floats) -> Floats:
+def disagreement(first: Floats, second: Floats) -> Floats:
+    return (divergence(first, second) + divergence(second, first)) / 2
+
+
+def min_max(values: Floats) -> Floats:
     return np.asarray((values - values.min()) / (np.ptp(values) + 1e-12))

@@ -1,37 +1,39 @@
 """ETA (Niu et al., ICML 2022): entropy minimisation on confident, non-redundant frames."""
 
-import math
-
 import torch
+from torch import Tensor
 
+from acclimate.bench.baselines.base import descend, entropy, margin, reliability
+from acclimate.bench.baselines.tent import Tent
 from acclimate.cloud.student import Student
-from acclimate.formats.arrays import Floats, Pixels
-from acclimate.formats.network import STAGES
+from acclimate.formats.arrays import Array, Pixels
 
-BATCH = 64
 _MAX_SIMILARITY = 0.05
 
 
-class Eta:
-    def __init__(self, student: Student) -> None:
-        self._student = student
-        student.use_batch_statistics(STAGES)
-        terms = [p.requires_grad_() for u in student.units.values() for p in u.norm.parameters()]
-        self._optimiser = torch.optim.SGD(terms, lr=2.5e-4, momentum=0.9)
-        self._usual: torch.Tensor | None = None
+class Filter:
+    """Keeps answers that are confident, and unlike those that it has kept lately."""
 
-    def __call__(self, frames: Pixels) -> Floats:
-        """The logits of a batch, from before it was learned from."""
-        logits: torch.Tensor = self._student(frames)
-        probabilities, margin = logits.softmax(1), 0.4 * math.log(logits.shape[1])
-        entropy = -(probabilities * logits.log_softmax(1)).sum(1)
-        kept = entropy < margin
+    def __init__(self) -> None:
+        self._usual: Tensor | None = None
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        probabilities, kept = logits.detach().softmax(1), entropy(logits) < margin(logits)
         if self._usual is not None:
             kept &= torch.cosine_similarity(probabilities, self._usual[None]) < _MAX_SIMILARITY
         if kept.any():
-            mean = probabilities[kept].mean(0).detach()
+            mean = probabilities[kept].mean(0)
             self._usual = mean if self._usual is None else self._usual.lerp(mean, 0.1)
-            (entropy * (margin - entropy.detach()).exp())[kept].mean().backward()
-            self._optimiser.step()
-            self._optimiser.zero_grad()
-        return logits.detach().cpu().numpy()
+        return kept
+
+
+class Eta(Tent):
+    def __init__(self, student: Student) -> None:
+        super().__init__(student)
+        self._filter = Filter()
+
+    def step(self, frames: Pixels, public: Array) -> Tensor:
+        logits = self._student.forward(frames)
+        if (kept := self._filter(logits)).any():
+            descend(self._optimiser, (entropy(logits) * reliability(logits))[kept].mean())
+        return logits

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from acclimate.bench.baselines.eta import BATCH, Eta
+from acclimate.bench.baselines.base import BATCH
+from acclimate.bench.baselines.eta import Eta
 from acclimate.bench.shifts import shifted
 from acclimate.bench.simulation import Cloud
 from acclimate.bench.speed import race

@@ -57,14 +57,16 @@ class Encoder:
     def __call__(self, frames: Pixels) -> Floats:
         parts = []
         for start in range(0, len(frames), _BATCH):
-            batch = normalised(frames[start : start + _BATCH], self.mean, self.deviation)
-            if batch.shape[-1] != self.size:
-                batch = torch.nn.functional.interpolate(
-                    batch, self.size, mode="bicubic", antialias=True
-                )
+            batch = self.inputs(frames[start : start + _BATCH])
             with mixed_precision():
                 parts.append(self.network(batch).float().cpu().numpy())
         return np.concatenate(parts)
+
+    def inputs(self, frames: Pixels) -> torch.Tensor:
+        batch = normalised(frames, self.mean, self.deviation)
+        if batch.shape[-1] == self.size:
+            return batch
+        return torch.nn.functional.interpolate(batch, self.size, mode="bicubic", antialias=True)
 
 
 class Teacher(Protocol):

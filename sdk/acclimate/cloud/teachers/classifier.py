@@ -46,7 +46,7 @@ class ClassifierTeacher:
             model(batch)
             return seen.pop()
 
-        self.name, self.features = name, Encoder(network, size, mean, deviation)
+        self.model, self.name, self.features = model, name, Encoder(network, size, mean, deviation)
 
 
 @cache

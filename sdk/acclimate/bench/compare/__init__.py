@@ -1,0 +1,1 @@
+"""Acclimate beside the published methods, on the same seeded streams."""
