@@ -85,7 +85,15 @@ def test_a_flood_neither_fills_the_queue_nor_goes_first(bundle, cloud, monkeypat
         send(cloud, bundle, NIGHT[:40], "loud")
     assert refusal.value.retry_after_s > 0
     send(cloud, bundle, FOG[:4], "quiet")
-    assert [a.device for a in Uploads(cloud.database).waiting(8)] == ["loud", "quiet"] * 4
+    assert [a.device for a in Uploads(cloud.database).waiting(8)] == ["quiet", "loud"] * 4
+
+
+def test_a_full_and_converged_condition_costs_the_teacher_nothing(bundle, teacher, tmp_path):
+    cloud = Cloud(bundle, teacher, tmp_path, 0, Settings((40,), clusters=memory.Settings(48)))
+    send(cloud, bundle, NIGHT[:200])
+    cloud.work(0)
+    assert cloud.activity.labelled <= 56
+    assert Uploads(cloud.database).holdings().frames == 48
 
 
 def test_a_device_that_invents_conditions_displaces_only_its_own(bundle, teacher, tmp_path):

@@ -49,6 +49,25 @@ class Archive:
         clusters = [memory.Cluster.of(number, samples) for number, samples in groups.items()]
         self.memory = memory.Memory(settings, clusters, max(numbers, default=0) + 1)
 
+    def sift(self, arrivals: Sequence[Arrival]) -> list[Arrival]:
+        """Those that are worth the teacher's time. The others are deleted.
+
+        When fog reaches a whole fleet at once, most of its frames come after it has been learned.
+        """
+        learned = {c.number for c in self._catalogue.conditions() if c.converged and not c.narrow}
+        kept = []
+        for arrival in arrivals:
+            point = self._bundle.whiten(arrival.upload.header.condition_descriptor)
+            cluster = self.memory.nearest(point, radius(point))
+            if cluster and (
+                arrival.device in self._barred[cluster.number]
+                or (cluster.number in learned and len(cluster) >= self._settings.capacity)
+            ):
+                self._uploads.delete([arrival.key])
+            else:
+                kept.append(arrival)
+        return kept
+
     def file(self, arrivals: Sequence[Arrival], pixels: Pixels, features: Floats) -> None:
         touched = set()
         for (key, device, received, upload, sent), image, row in zip(
@@ -99,7 +118,7 @@ class Archive:
         reach = radius(sample.descriptor)
         cluster = self.memory.nearest(sample.descriptor, reach)
         side = _side(frame, self.members(cluster) if cluster else [])
-        if side is None or (cluster and frame.device in self._barred[cluster.number]):
+        if side is None:
             self._uploads.delete([frame.key])
             return
         dormant = None

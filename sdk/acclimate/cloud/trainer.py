@@ -92,6 +92,9 @@ class Trainer:
 
     def _label(self, waiting: list[Arrival]) -> None:
         started = time.monotonic()
+        with self._database.transaction():
+            if not (waiting := self._archive.sift(waiting)):
+                return
         pixels = np.stack([self._archive.pixels(arrival) for arrival in waiting])
         features = self._workers.features(pixels)
         with self._database.transaction():
@@ -109,8 +112,8 @@ class Trainer:
                 continue
             count, trained = len(cluster), condition.trained_on
             last = self._archive.frames[int(cluster.keys.max())].received
-            # A pause counts only up to the oldest frame that the teacher has yet to see.
-            idle_s = waiting[0].received - last if waiting else abs(now - last)
+            # A pause counts only up to the frames that the teacher is about to see.
+            idle_s = min(a.received for a in waiting) - last if waiting else abs(now - last)
             if any(trained < milestone <= count for milestone in settings.milestones) or (
                 idle_s >= settings.quiet_s and count >= max(settings.min_frames, trained * 4 / 3)
             ):

@@ -89,11 +89,12 @@ class Uploads:
         return Holdings(*next(iter(self._database.query(sql, device)), ()))
 
     def waiting(self, limit: int) -> list[Arrival]:
-        """Of those that the teacher has not seen, the oldest. Devices take turns."""
+        """Some that the teacher has not seen. Devices take turns, the shortest queues first."""
         rows = self._database.query(
-            "SELECT key FROM uploads WHERE condition IS NULL "
-            "ORDER BY row_number() OVER (PARTITION BY device ORDER BY key), key LIMIT ?",
-            limit,
+            "SELECT key FROM (SELECT device, waiting FROM holdings WHERE waiting AND device != '' "
+            "ORDER BY waiting LIMIT ?) JOIN uploads USING (device) WHERE condition IS NULL "
+            "ORDER BY row_number() OVER (PARTITION BY device ORDER BY key), waiting, key LIMIT ?",
+            *(limit, limit),
         )
         return [arrival for (key,) in rows if (arrival := self.get(key))]
 
