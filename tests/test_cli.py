@@ -108,6 +108,7 @@ def test_the_examples_run(bundle_path, folder, trainer, tmp_path):
     assert re.search(r"uploaded_frames=[1-9]", example("device_with_trainer.py", folder, url))
 
 
+@pytest.mark.slow
 def test_a_short_demo_runs_the_whole_loop_on_a_real_resnet(tmp_path, monkeypatch):
     phases = (demo.Phase("Night", "low_light", 130), demo.Phase("Taught", "low_light", 20, True))
     monkeypatch.setattr(demo, "PHASES", phases)

@@ -51,7 +51,7 @@ class Uplink:
         self.shelf, self.spool = Shelf(bundle, folder, key), Spool(folder)
         self.uploaded_frames = self.uploaded_bytes = self.downloaded_bytes = 0
         self.problem: str | None = None
-        self._offering = threading.Lock()
+        self._offering, self._closed = threading.Lock(), False
         self._wake, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="acclimate-uplink", daemon=True)
 
@@ -89,6 +89,7 @@ class Uplink:
         self._wake.set()
         if self._thread.is_alive():
             self._thread.join(_CLOSE_TIMEOUT_S)
+        self._closed = True
         self.spool.save()
 
     def _run(self) -> None:
@@ -102,6 +103,8 @@ class Uplink:
             try:
                 self.sync()
             except (TrainerError, FormatError) as error:
+                if self._closed:
+                    break
                 if self.problem is None or _cause(str(error)) != _cause(self.problem):
                     _log.warning("%s. Inference carries on, and the device will retry.", error)
                 self.problem = str(error)
@@ -123,6 +126,8 @@ class Uplink:
 
     def _deliver(self, data: bytes) -> None:
         assert self._transport is not None
+        if self._closed:  # the state folder, with its spool and budget, may have a new owner
+            raise TrainerError("the classifier is closed")
         try:
             self._transport.upload(data)
             self.uploaded_frames += 1

@@ -12,8 +12,8 @@ from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
 
 
-def seconds_to_publish(bundle: Bundle, teacher: Teacher, clean: Pixels) -> float:
-    """Until every frame is stored and labelled, and the last round on them has ended."""
+def seconds_to_publish(bundle: Bundle, teacher: Teacher, clean: Pixels) -> tuple[float, float]:
+    """Until the last round on the frames has ended, and the teacher's part of that."""
     night = [shifted(frame, "low_light", 5, seed) for seed, frame in enumerate(clean)]
     uploads = [upload.encode() for upload in uploads_of(bundle, night)]
     with tempfile.TemporaryDirectory() as folder:
@@ -25,4 +25,4 @@ def seconds_to_publish(bundle: Bundle, teacher: Teacher, clean: Pixels) -> float
         cloud.close()
     if not any(condition.version for condition in conditions):
         raise InputError("no profile was published: give more varied photos")
-    return seconds
+    return seconds, cloud.activity.labelling_s
