@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import world
-from acclimate.device import conditions
+from acclimate.device import conditions, statistics
 from acclimate.device.guard import Guard
 from acclimate.device.reservoir import CAPACITY, Reservoir
 from acclimate.formats.arrays import softmax
@@ -137,6 +137,16 @@ def _answers(labels, strength, seed):
 
 
 VARIED, SAME = np.arange(24), np.zeros(24, int)
+
+
+@pytest.mark.parametrize(
+    ("whole", "half", "half_labels", "none", "chosen"),
+    [(6, 5, VARIED, 5, 0), (4, 5, VARIED, 5, 1), (4.5, 8, SAME, 4.6, 0), (3, 8, SAME, 5, 2)],
+    ids=["whole-helps", "half-is-surer", "half-has-collapsed", "both-harm"],
+)
+def test_a_model_that_copes_keeps_the_surest_sound_refit(whole, half, half_labels, none, chosen):
+    sides = _answers(VARIED, whole, 1), _answers(half_labels, half, 2), _answers(VARIED, none, 3)
+    assert statistics._surest(*sides) == chosen
 
 
 @pytest.mark.parametrize(

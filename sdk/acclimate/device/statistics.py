@@ -22,7 +22,7 @@ SCHEDULE = (16, 40, 96, 384, 1536)
 """The counts of distinct frames at which a condition is refitted."""
 
 _MIN_JUDGED_FRAMES, _MAX_JUDGED_FRAMES = 40, 64
-_COPING_FRAMES = 24
+_MAX_DOUBT_TO_COPE = 0.6  # the share of unsure answers, which is a tenth at home
 # The most that each stage may move, for frames of one class and for diverse ones.
 _NARROW_WEIGHTS = np.array([1, 1, 1, 0, 0])
 _SHALLOW_WEIGHTS = np.array([1, 1, 0, 0, 0])
@@ -70,20 +70,18 @@ def refit(
             variance=base.variance + share * (measured.variance - base.variance),
         )
 
-    def answers(weights: Floats, count: int = _MAX_JUDGED_FRAMES) -> Floats:
+    def answers(weights: Floats) -> Floats:
         parameters = blend(weights) if weights.any() else base
         model = (
             backend.source if parameters is bundle.source else backend.load(parameters, frames[0])
         )
-        return np.stack([model(frame).probabilities for frame in frames[:count]])
+        return np.stack([model(frame).probabilities for frame in frames[:_MAX_JUDGED_FRAMES]])
 
-    one_scene, diversity, copes = thumbnail.one_scene(thumbnails), 0.0, False
+    one_scene, diversity = thumbnail.one_scene(thumbnails), 0.0
     if len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.5:
         # Judged after a middling refit: under a severe shift, the source model's answers collapse
         # to a few classes and a deep refit's scatter over all, whatever the frames show.
-        judged = answers(_JUDGING_WEIGHTS)
-        diversity = _diversity(judged) * (1 - 2 * one_scene)
-        copes = diversity >= 0.5 and _agree(answers(0 * _JUDGING_WEIGHTS, _COPING_FRAMES), judged)
+        diversity = _diversity(answers(_JUDGING_WEIGHTS)) * (1 - 2 * one_scene)
 
     shifts = bundle.relative_shifts(base, measured.mean, measured.variance)
     shift = float(shifts[:3].mean())
@@ -94,18 +92,26 @@ def refit(
     if weights.max() >= 0.05 and diversity < 0.5:
         choices = weights, weights * _SHALLOW_WEIGHTS, 0 * weights
         weights = choices[_clearest([answers(choice) for choice in choices])]
-    elif weights.max() >= 0.05 and copes:
-        # Under a mild shift a whole refit can cost more than it mends. Confidence shows which.
-        weights = max(weights, weights / 2, key=lambda choice: answers(choice).max(axis=1).mean())
+    elif weights.max() >= 0.05:
+        none = answers(0 * weights)
+        if np.mean(none.max(axis=1) < bundle.header.low_confidence) <= _MAX_DOUBT_TO_COPE:
+            weights = weights * (1, 0.5, 0)[_surest(answers(weights), answers(weights / 2), none)]
     if weights.max() < 0.05:
         return Refit(None, 0 * weights, diversity, shift, one_scene)
     fitted = blend(weights)
     return Refit((fitted.mean, fitted.variance), weights, diversity, shift, one_scene)
 
 
-def _agree(some: Floats, more: Floats) -> bool:
-    """Whether two models mostly give the same class, on the frames that both saw."""
-    return bool(np.mean(some.argmax(axis=1) == more[: len(some)].argmax(axis=1)) >= 0.5)
+def _surest(whole: Floats, half: Floats, none: Floats) -> int:
+    """Where the model still copes, a whole refit can cost more than it mends.
+
+    Half of a large shift can leave the layers at odds and confidently wrong, so that counts only
+    if it keeps most answers. Every refit costs some confidence, so none needs a clear lead, and
+    answers that the whole refit often confirms.
+    """
+    confirmed, kept = (np.mean(p.argmax(axis=1) == none.argmax(axis=1)) for p in (whole, half))
+    weights = np.array([1, kept >= 0.7, 0.8 * (confirmed >= 0.3)])
+    return int((weights * np.max([whole, half, none], axis=2).mean(axis=1)).argmax())
 
 
 def _clearest(probabilities: Sequence[Floats]) -> int:
