@@ -45,6 +45,8 @@ def test_an_operator_sees_the_fleet_and_rolls_back_in_a_browser(site, bundle):
     with Classifier(bundle, server=server.url, token=token.encode()) as device:
         until(lambda: device.status().condition == "c1", lambda: play(device, NIGHT))
         play(device, [0 * NIGHT[0]] * 5)
+    poll = f"{server.url}/v1/models/{bundle.header.model_id}/manifest"
+    httpx.get(poll, headers={"Authorization": f"Bearer {token.secret}"})  # with no report
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(http_credentials={"username": "me", "password": password})

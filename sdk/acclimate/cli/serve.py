@@ -74,8 +74,9 @@ def serve(
         if labeller is None:
             raise TrainerError("there is nothing to teach with. Devices still adapt by themselves")
         if ray is not None:
-            workers = ray_workers.RayWorkers(model, partial(load_teacher, model, labeller.name))
-        place = f"Ray, {workers.rounds} rounds at a time" if workers else compute.processor()
+            bare = Bundle(model.header, {})  # small enough for Ray to keep for a replica's restart
+            workers = ray_workers.RayWorkers(model, partial(load_teacher, bare, labeller.name))
+        place = f"Ray, with room for {workers.rounds} at a time" if workers else compute.processor()
         typer.echo(f"Training on {place}")
         settings = Settings(retention=Retention(round(max_gb * 1e9), keep_days * 86_400))
         with (

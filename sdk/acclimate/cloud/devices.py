@@ -80,11 +80,12 @@ def list_devices(database: Database) -> list[Device]:
     ]
 
 
-def record_polls(database: Database, polls: Mapping[str, tuple[float, bytes]]) -> None:
+def record_polls(database: Database, polls: Mapping[str, tuple[float, bytes | None]]) -> None:
     """For each device, the time of its last poll and the report that came with it."""
+    sql = "UPDATE devices SET seen = ?, report = coalesce(?, report) WHERE name = ?"
     with database.transaction():
         for name, poll in polls.items():
-            database.query("UPDATE devices SET seen = ?, report = ? WHERE name = ?", *poll, name)
+            database.query(sql, *poll, name)
 
 
 def new_password(database: Database) -> str:

@@ -1,5 +1,6 @@
 """The teacher and the rounds on a Ray cluster. Devices never talk to it."""
 
+import signal
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -26,12 +27,14 @@ _TEACHER_TIMEOUT_S = 600.0
 def connect(address: str) -> None:
     if address in ("", "local"):
         raise TrainerError("--ray joins a running cluster: give its address, or `auto`")
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, configure_logging=False)
     except (ConnectionError, OSError, RuntimeError, ValueError) as error:
         raise TrainerError(
             f"cannot join Ray at {address} ({error}): run `ray start` on this machine first"
         ) from error
+    signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would end the process as a crash
 
 
 class _Replica:

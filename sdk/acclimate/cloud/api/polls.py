@@ -16,10 +16,12 @@ _SAVE_INTERVAL_S = 5.0
 class Polls:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._unsaved: dict[str, tuple[float, bytes]] = {}
+        self._unsaved: dict[str, tuple[float, bytes | None]] = {}
 
     def note(self, device: str, report: str) -> None:
-        self._unsaved[device] = time.time(), report.encode()
+        """A poll with no report, such as `doctor` makes, leaves the last one standing."""
+        earlier = self._unsaved.get(device, (0, None))[1]
+        self._unsaved[device] = time.time(), report.encode() or earlier
 
     def save(self) -> None:
         unsaved, self._unsaved = self._unsaved, {}
