@@ -35,7 +35,7 @@ class Condition:
 
     @property
     def learning(self) -> bool:
-        return not (self.retired or self.converged or self.paused)
+        return self.stage == "learning"
 
     @property
     def stage(self) -> str:

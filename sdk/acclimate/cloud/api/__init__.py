@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -36,8 +36,7 @@ def create_app(
         saving = asyncio.create_task(polls.keep_saving())
         yield
         saving.cancel()
-        with suppress(sqlite3.Error):
-            polls.save()
+        polls.save()
 
     app = FastAPI(
         title="Acclimate trainer", version="1", docs_url=None, redoc_url=None, lifespan=lifespan

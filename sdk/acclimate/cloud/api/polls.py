@@ -26,16 +26,15 @@ class Polls:
     def save(self) -> None:
         unsaved, self._unsaved = self._unsaved, {}
         if unsaved:
-            devices.record_polls(self._database, unsaved.copy())
+            with suppress(sqlite3.Error):  # the next polls will say the same
+                devices.record_polls(self._database, unsaved.copy())
 
     async def keep_saving(self) -> None:
         while True:
             await asyncio.sleep(_SAVE_INTERVAL_S)
-            with suppress(sqlite3.Error):  # the next polls will say the same
-                await run_in_threadpool(self.save)
+            await run_in_threadpool(self.save)
 
     def devices(self) -> list[devices.Device]:
         """All that are enrolled, up to date."""
-        with suppress(sqlite3.Error):
-            self.save()
+        self.save()
         return devices.list_devices(self._database)
