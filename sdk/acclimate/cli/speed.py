@@ -1,7 +1,7 @@
 """`acclimate bench speed`"""
 
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +9,6 @@ import typer
 
 if TYPE_CHECKING:
     from acclimate import Status
-    from acclimate.cloud.teachers import Teacher
 
 
 class Part(str, Enum):
@@ -28,6 +27,7 @@ def speed(
     photos: Annotated[Path, typer.Argument(help="At least 640 varied photos.")],
     part: Annotated[list[Part] | None, typer.Option(help="Repeatable. Default: all.")] = None,
     threads: Annotated[int, typer.Option(help="For every contender.", min=1)] = 2,
+    teacher: Annotated[str | None, typer.Option(help="Default: ViT-B.")] = None,
 ) -> None:
     """Time the SDK, the command and the trainer, beside frozen models and ETA."""
     import numpy as np
@@ -43,18 +43,15 @@ def speed(
     torch.set_num_threads(threads)
     model, paths, parts, echo = Bundle.load(bundle), list_images(photos), part or Part, typer.echo
     clean = read_sample(paths, model.header.recipe, 640)
-
-    @cache
-    def teacher() -> "Teacher":
-        return load_teacher(model)
+    taught = cache(partial(load_teacher, model, teacher))
 
     if Part.settled in parts:
         echo(f"Settled\n{race.table(settled.measure(model, clean[:128], threads))}")
     if Part.stream in parts:
-        means, status = changing.throughput(model, teacher(), clean, threads, length=5000)
+        means, status = changing.throughput(model, taught(), clean, threads, length=5000)
         echo(f"A new condition every 5,000 frames: {_work(status)}\n{race.table(means)}")
     if Part.live in parts:
-        times, status = changing.latency(model, teacher(), clean, threads, length=600, fps=30)
+        times, status = changing.latency(model, taught(), clean, threads, length=600, fps=30)
         median, high, worst = np.percentile(times, [50, 99, 100])
         echo(f"Live at 30 frames a second: {_work(status)}")
         echo(f"predict: median {median:.1f} ms, 99% under {high:.1f} ms, worst {worst:.1f} ms")
@@ -65,10 +62,10 @@ def speed(
         for name, seconds in commands.start_up(bundle, paths[0]).items():
             echo(f"{name:36}{seconds:8.2f} s")
     if Part.memory in parts:
-        sizes, peak = commands.memory(bundle, teacher(), clean, frames=100_000)
+        sizes, peak = commands.memory(bundle, taught(), clean, frames=100_000)
         echo(f"MB over 100,000 frames: {', '.join(f'{s:.0f}' for s in sizes)}; peak {peak:.0f}")
     if Part.trainer in parts:
-        seconds, teaching_s = training.seconds_to_publish(model, teacher(), clean[:128])
+        seconds, teaching_s = training.seconds_to_publish(model, taught(), clean[:128])
         echo(f"{'128 uploads to a published profile':36}{seconds:8.1f} s")
         echo(f"{'Of that, the teacher':36}{teaching_s:8.1f} s")
     if Part.upkeep in parts:

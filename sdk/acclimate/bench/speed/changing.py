@@ -5,7 +5,7 @@ A trainer would take the device's cores, so its work is done between the timed s
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,12 @@ from acclimate.bench.baselines.eta import Eta
 from acclimate.bench.shifts import shifted
 from acclimate.bench.simulation import Cloud
 from acclimate.bench.speed import race
+from acclimate.cloud import distillation
 from acclimate.cloud.devices import enroll
 from acclimate.cloud.server import Server
 from acclimate.cloud.student import Student
 from acclimate.cloud.teachers import Teacher
+from acclimate.cloud.trainer import Settings
 from acclimate.device.classifier import Classifier, Status
 from acclimate.device.sources import paced
 from acclimate.formats.arrays import Pixels
@@ -29,21 +31,22 @@ from acclimate.formats.bundle import Bundle
 SHIFTS = ("low_light", "haze", "smeared_lens")
 OURS = "Acclimate, adapting and uploading"
 _STRETCHES = 5
+_BRIEF = Settings(training=distillation.Settings(max_steps=14))  # the profiles are as large
 
 
 @contextmanager
 def fleet(bundle: Bundle, teacher: Teacher) -> Iterator[tuple[str, str, Cloud]]:
     """The real API on loopback, a token, and a trainer that works only when told to."""
     with tempfile.TemporaryDirectory() as folder:
-        cloud, server = Cloud(bundle, teacher, Path(folder), seed=0), Server()
+        cloud, server = Cloud(bundle, teacher, Path(folder), 0, _BRIEF), Server()
         with server.answering(cloud.database, bundle.header):
             yield server.url, enroll(cloud.database)[1].encode(), cloud
         cloud.close()
 
 
-def stretches(clean: Pixels, length: int) -> Iterator[Pixels]:
+def stretches(clean: Pixels, shifts: Sequence[str], length: int) -> Iterator[Pixels]:
     """`length` frames of each condition, in a few stacks. The photos repeat if they must."""
-    for shift in SHIFTS:
+    for shift in shifts:
         frames = np.stack([shifted(frame, shift, 5, seed) for seed, frame in enumerate(clean)])
         for rows in np.array_split(np.arange(length) % len(frames), _STRETCHES):
             yield frames[rows]
@@ -55,7 +58,7 @@ def throughput(
     """Mean milliseconds per frame. The others' costs are steady, so they take a sample."""
     others: dict[str, race.Contender] = {
         race.FP32: race.frozen(bundle, "fp32", threads),
-        "ETA, PyTorch FP32": Eta(Student(bundle, bundle.source, exact=True)),
+        race.INT8: race.frozen(bundle, "int8", threads),
         "ETA, PyTorch bfloat16 if native": Eta(Student(bundle, bundle.source)),
     }
     times: dict[str, list[float]] = {name: [] for name in (*others, OURS)}
@@ -68,11 +71,10 @@ def throughput(
         ) as classifier,
     ):
         ours = race.one_by_one(partial(classifier.predict, channels="rgb"))
-        for frames in stretches(clean, length):
+        for frames in stretches(clean, SHIFTS[:2], length):
             times[OURS].append(race.ms_per_frame(ours, frames))
             for name, contender in others.items():
-                count = 4 * BATCH if name == race.FP32 else BATCH
-                times[name].append(race.ms_per_frame(contender, frames[:count]))
+                times[name].append(race.ms_per_frame(contender, frames[:BATCH]))
             cloud.work(0)
     return {name: float(np.mean(ms)) for name, ms in times.items()}, classifier.status()
 
@@ -87,7 +89,7 @@ def latency(
         tempfile.TemporaryDirectory() as state,
         Classifier(bundle, state, url, token, threads=threads) as classifier,
     ):
-        for index, frames in enumerate(stretches(clean, length)):
+        for index, frames in enumerate(stretches(clean, SHIFTS, length)):
             for frame in paced(frames, fps, catch_up=False):
                 start = time.perf_counter()
                 classifier.predict(frame, "rgb")
