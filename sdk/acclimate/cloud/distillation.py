@@ -3,33 +3,35 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from acclimate.cloud import losses
+from acclimate.cloud.muon import Muon, size
 from acclimate.cloud.student import Student
-from acclimate.formats.arrays import Floats, Pixels
+from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.network import STAGES, Parameters
 
-TEACHER_TEMPERATURE = 0.5
-_STATISTICS_FRAMES = 96
+_BATCH = 16
+_MIN_EPOCHS, _MIN_STEPS = 4, 14
+_FRAMES_PER_EPOCH = 32
 
 
 @dataclass(frozen=True)
 class Settings:
-    batch: int = 16
-    epochs: int = 4
-    min_steps: int = 14
-    max_steps: int = 70
-    affine_rate: float = 1e-2
+    max_steps: int = 150
+    affine_rate: float = 6e-3
     """Rates are relative to each layer's size, which differs sixfold between checkpoints."""
-    convolution_rate: float = 1.5e-3
+    convolution_rate: float = 3e-3
     """For stages 1 and 2. With 0, a profile holds BN terms only."""
     covered_boost: float = 1.5
     """Multiplies the rates where the frames show every class."""
-    student_share: float = 1.0
-    """Of the student's own logits in the target, where the frames do not show every class."""
+    align_features: bool = True
+    """The loss for diverse frames that do not show every class. Without it, cross-entropy."""
     carried_share: float = 0.5
     """Of the nearest other profile's changes, from which a new condition starts."""
     crop: float = 5 / 7
@@ -82,47 +84,52 @@ def distil(
     """Train, with new statistics in the first `depth` stages.
 
     Frames that show only some classes can teach the look of a condition and no more, so stage 4
-    stays as it is and the student's own opinion damps the teacher's. Frames that show them all
-    can teach the classes too. `checkpoint` is called at each step, and may raise.
+    stays as it is. Frames that show them all can teach the classes too. `checkpoint` is called at
+    each step, and may raise.
     """
     student = Student(bundle, start)
     covered = depth == STAGES and covers(teacher_logits.argmax(axis=1), teacher_logits.shape[1])
     stages, boost = (STAGES, settings.covered_boost) if covered else (STAGES - 1, 1)
     units = [unit for unit in student.units.values() if unit.conv.stage < stages]
-    groups = [_group(list(unit.norm.parameters()), boost * settings.affine_rate) for unit in units]
-    groups += [
-        _group([unit.weight], boost * settings.convolution_rate)
-        for unit in units
-        if settings.convolution_rate and unit.conv.stage in (1, 2)
-    ]
-    optimiser = torch.optim.Adam(groups)
-    steps = math.ceil(settings.epochs * len(frames) / settings.batch)
-    steps = min(max(steps, settings.min_steps), settings.max_steps)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1 - step / steps)
-    epochs = math.ceil(steps * settings.batch / len(frames))
-    order = np.concatenate([rng.permutation(len(frames)) for _ in range(epochs)])
-    targets = torch.tensor(teacher_logits / TEACHER_TEMPERATURE, device=student.head.device)
+    adam = torch.optim.Adam(
+        _group(list(unit.norm.parameters()), boost * settings.affine_rate) for unit in units
+    )
+    weights = [u.weight for u in units if settings.convolution_rate and u.conv.stage in (1, 2)]
+    muon = Muon(weights, boost * settings.convolution_rate)
+    batches = _batches(len(frames), settings, rng)
+    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: 1 - step / len(batches))
+    answers = torch.tensor(teacher_logits, device=student.head.device)
+    loss: Callable[[Pixels, Tensor], Tensor] = (
+        losses.Alignment(student, bundle)
+        if settings.align_features and depth == STAGES and not covered
+        else partial(losses.cross_entropy, student, damped=not covered)
+    )
 
     student.use_batch_statistics(depth)
-    for rows in order[: steps * settings.batch].reshape(steps, -1):
+    for step, rows in enumerate(batches):
         checkpoint()
-        logits = student(np.stack([_augmented(frames[row], settings.crop, rng) for row in rows]))
-        target = (
-            targets[rows] + (0 if covered else settings.student_share * logits.detach())
-        ).softmax(dim=1)
-        torch.nn.functional.cross_entropy(logits, target).backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        crops = np.stack([_augmented(frames[row], settings.crop, rng) for row in rows])
+        loss(crops, answers[rows]).backward()
+        muon.step(1 - step / len(batches))
+        adam.step()
+        adam.zero_grad()
         schedule.step()
 
     student.use_batch_statistics(depth)  # afresh, on whole frames and the final weights
-    student.logits(frames[rng.permutation(len(frames))[:_STATISTICS_FRAMES]])
+    student.logits(frames[rng.permutation(len(frames))])
     return student.snapshot()
 
 
-def _group(terms: Sequence[torch.Tensor], rate: float) -> dict[str, object]:
-    size = float(terms[0].square().mean().sqrt())
-    return {"params": [term.requires_grad_() for term in terms], "lr": rate * size}
+def _batches(frames: int, settings: Settings, rng: np.random.Generator) -> Array:
+    """Rows of the frames for each step. The more frames there are, the more epochs they bear."""
+    epochs = max(_MIN_EPOCHS, frames / _FRAMES_PER_EPOCH)
+    steps = min(max(math.ceil(epochs * frames / _BATCH), _MIN_STEPS), settings.max_steps)
+    order = [rng.permutation(frames) for _ in range(math.ceil(steps * _BATCH / frames))]
+    return np.concatenate(order)[: steps * _BATCH].reshape(steps, -1)
+
+
+def _group(terms: Sequence[Tensor], rate: float) -> dict[str, object]:
+    return {"params": [term.requires_grad_() for term in terms], "lr": rate * size(terms[0])}
 
 
 def _augmented(frame: Pixels, crop: float, rng: np.random.Generator) -> Pixels:

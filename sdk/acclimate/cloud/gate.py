@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from acclimate.cloud.distillation import TEACHER_TEMPERATURE
+from acclimate.cloud.losses import TEACHER_TEMPERATURE
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Array, Floats, divergence, softmax
 
