@@ -84,6 +84,28 @@ def test_ptta_plays_every_frame_once_a_visit_with_classes_in_runs():
         assert sorted(segment.rows[segment.private]) == list(range(0, 2000, 5))
 
 
+def test_video_holds_each_photo_for_a_few_shaken_frames():
+    frames = world.stream(200, 62)[0]
+    domain = datasets.Domain("fog", np.arange(200), None)
+    (segment,) = protocols.video([domain], np.random.default_rng(0))
+    assert np.count_nonzero(np.diff(segment.rows)) == 199
+    assert 5 < len(segment.rows) / 200 < 7
+    moved, still = segment.moved(frames, np.arange(50)), frames[segment.rows[:50]]
+    assert np.mean((moved == still).all(axis=(1, 2, 3))) < 0.2
+    assert np.array_equal(moved.sum(axis=(1, 2)), still.sum(axis=(1, 2)))
+
+
+def test_descriptors_tell_unlike_domains_apart_and_not_like_ones(bundle_path, tmp_path):
+    def whitened(root, *shifts):
+        for name, shift in zip(("fog", "snow"), shifts, strict=True):
+            class_folders(root / name / "5", 70, shift)
+        command = ["bench", "descriptors", str(bundle_path), str(root), "--results", str(tmp_path)]
+        return CliRunner().invoke(app, command, catch_exceptions=False).stdout.splitlines()[-1]
+
+    assert "100% from 1," in whitened(tmp_path / "unlike", world.fog, world.night)
+    assert "50% from 1," in whitened(tmp_path / "like", world.fog, world.fog)
+
+
 def test_the_command_reports_and_resumes(bundle_path, teacher, tmp_path, monkeypatch):
     monkeypatch.setattr("acclimate.cloud.teachers.load_teacher", lambda *_: teacher)
     tree = class_folders(tmp_path / "c" / "fog" / "5", 700, world.night).parents[1]

@@ -1,6 +1,7 @@
 import numpy as np
 
 import world
+from acclimate.bench.compare.ours import MdcsSelector, RandomSelector
 from acclimate.device.backends import Output
 from acclimate.device.selection import Candidate, Selector
 from acclimate.formats.thumbnail import thumbnail
@@ -18,26 +19,36 @@ def window(selector, features):
     return offers[-1]
 
 
-def test_uncertainty_comes_from_a_second_pass_on_a_shortlist():
-    passes = []
+def test_every_distinct_frame_is_chosen_with_no_second_pass():
+    selector = Selector()
+    chosen = selector.choose(window(selector, np.ones((16, 2))), model=None)
+    assert np.array_equal([candidate.frame for candidate in chosen], FRAMES)
 
+
+def test_mdcs_prefers_a_frame_whose_mirror_image_gets_another_answer():
     def model(view):
-        passes.append(view)
         flips = np.array_equal(view[:, ::-1], FRAMES[5])
         return Output(np.array([0.95, 0.05]) if flips else EVEN, np.ones(2))
 
-    selector = Selector(alpha=1)
-    chosen = selector.choose(window(selector, np.ones((16, 2))), model)
+    selector, features = MdcsSelector(), np.ones((16, 2))
+    selector.choose(window(selector, features)[:1], model)  # the first frame is always novel
+    chosen = selector.choose([Candidate(f, thumbnail(f), 0, model(0 * f)) for f in FRAMES], model)
     assert np.array_equal(chosen[0].frame, FRAMES[5])
-    assert len(chosen) < len(passes) < len(FRAMES)
+    assert len(chosen) == 10
 
 
-def test_a_feature_far_from_all_centres_scores_highest():
+def test_mdcs_prefers_a_feature_far_from_all_centres():
     features = np.tile([1.0, 0], (16, 1))
     features[11] = -1, 0
-    selector = Selector(alpha=0)
+    selector = MdcsSelector()
     chosen = selector.choose(window(selector, features), lambda _: Output(EVEN, np.ones(2)))
     assert np.array_equal(chosen[0].frame, FRAMES[11])
+
+
+def test_random_uploads_keep_duplicates():
+    selector = RandomSelector(np.random.default_rng(0))
+    same = Candidate(FRAMES[0], thumbnail(FRAMES[0]), np.zeros(1), Output(EVEN, np.ones(2)))
+    assert len(selector.choose([selector.offer(same) for _ in range(16)][-1], None)) == 10
 
 
 def test_a_looped_recording_is_chosen_from_once(backend):

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from acclimate.cli.compare import compare
+from acclimate.cli.arguments import BundlePath
+from acclimate.cli.compare import compare, descriptors
 from acclimate.cli.robustness import fleet
 from acclimate.cli.speed import speed
 from acclimate.errors import InputError
 
 app = typer.Typer(help="Measure accuracy, safety and speed.", no_args_is_help=True)
-BundlePath = Annotated[Path, typer.Argument(help="A bundle exported with --crop 1.")]
 Photos = Annotated[Path, typer.Argument(help="Labelled photos, in one folder per class.")]
 JsonPath = Annotated[Path | None, typer.Option("--json", help="Also write the figures here.")]
 
@@ -89,5 +89,6 @@ def stress(
 
 
 app.command()(compare)
+app.command()(descriptors)
 app.command()(speed)
 app.command()(fleet)

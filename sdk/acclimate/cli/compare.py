@@ -7,25 +7,28 @@ from typing import Annotated
 
 import typer
 
+from acclimate.cli.arguments import BundlePath
 from acclimate.cli.progress import progress
 from acclimate.errors import InputError
 
 _QUICK_DOMAINS = ("gaussian_noise", "snow")
 _QUICK_METHODS = ("frozen", "eta", "acclimate")
 
+TestSet = Annotated[
+    Path, typer.Argument(help="Class folders, or ImageNet-C, CIFAR-C, ImageNet-R or DomainNet.")
+]
+
 
 class Protocol(str, Enum):
     continual = "continual"
     ptta = "ptta"
     recurring = "recurring"
+    video = "video"
 
 
 def compare(
-    bundle: Annotated[Path, typer.Argument(help="A bundle exported with --crop 1.")],
-    data: Annotated[
-        Path,
-        typer.Argument(help="Class folders, or ImageNet-C, CIFAR-C, ImageNet-R or DomainNet."),
-    ],
+    bundle: BundlePath,
+    data: TestSet,
     results: Annotated[Path, typer.Option(help="Keeps caches and each finished method.")],
     protocol: Protocol = Protocol.continual,
     method: Annotated[
@@ -74,6 +77,8 @@ def compare(
     domains = datasets.read(data, model.header, wanted, results / "frames")
     if protocol is Protocol.continual:
         segments = protocols.continual(domains, rng)
+    elif protocol is Protocol.video:
+        segments = protocols.video(domains, rng)
     else:
         count = visits if protocol is Protocol.recurring else 1
         segments = protocols.practical(domains, len(model.header.classes), rng, count)
@@ -100,3 +105,20 @@ def compare(
         done.append(runner.run(name, kit, segments, folder, progress))
         table = report.write(done, settings, folder)
     typer.echo(f"{table}\n\n{settings['frames']:,} frames. The JSON and the plot are in {folder}")
+
+
+def descriptors(
+    bundle: BundlePath,
+    data: TestSet,
+    results: Annotated[Path, typer.Option(help="Keeps the corrupted images.")],
+) -> None:
+    """How well our descriptor, and the MCM paper's, tell the corruptions apart."""
+    from acclimate.bench.compare import datasets
+    from acclimate.bench.compare.descriptors import WINDOWS, measure
+    from acclimate.formats.bundle import Bundle
+
+    model = Bundle.load(bundle)
+    domains = datasets.read(data, model.header, datasets.Selection(), results / "frames")
+    for name, shares in measure(model, domains).items():
+        cells = (f"{share:.0%} from {count}" for share, count in zip(shares, WINDOWS, strict=True))
+        typer.echo(f"{name:28}{', '.join(cells)} frames")

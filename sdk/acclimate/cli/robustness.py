@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from acclimate.cli.arguments import BundlePath
+
 
 class Part(str, Enum):
     link = "link"
@@ -14,7 +16,7 @@ class Part(str, Enum):
 
 
 def fleet(
-    bundle: Annotated[Path, typer.Argument(help="A bundle exported with --crop 1.")],
+    bundle: BundlePath,
     data: Annotated[Path, typer.Argument(help="Holds photos/ and runs/.")],
     part: Annotated[list[Part] | None, typer.Option(help="Repeatable. Default: all.")] = None,
     devices: Annotated[int, typer.Option(help="For the load.", min=1, max=20_000)] = 1000,

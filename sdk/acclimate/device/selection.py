@@ -1,4 +1,7 @@
-"""Chooses the frames worth uploading: CAA's MDCS (CVPR 2026), with duplicates dropped first."""
+"""Chooses the frames to upload: every new one, until the condition's budget is spent.
+
+Ranking them by uncertainty or novelty picks no better frames, and delays the profile.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ import numpy as np
 
 from acclimate.device.backends import Model, Output
 from acclimate.formats import thumbnail
-from acclimate.formats.arrays import Floats, Pixels, divergence, entropy
+from acclimate.formats.arrays import Floats, Pixels
 
 BUDGET = 330
 """The most frames that a device uploads for one condition."""
@@ -14,10 +17,7 @@ SAMPLE = 40
 """The most where the fleet has learned the condition, but from few classes."""
 
 _WINDOW = 16
-_SHORTLIST = 0.75  # of a window, the share that gets a second forward pass
-_KEPT = 0.625  # high, since the budget pays most when it is spent early
 _PATIENCE_FRAMES = 150  # on a quiet scene, do not wait for a full window
-_CENTRES = 16
 
 
 class Candidate(NamedTuple):
@@ -28,19 +28,16 @@ class Candidate(NamedTuple):
 
 
 class Selector:
-    """The selection state of one condition. `alpha` weighs uncertainty against novelty."""
+    """The selection state of one condition."""
 
-    def __init__(self, alpha: float = 0.5) -> None:
-        self._alpha = alpha
+    def __init__(self) -> None:
         self._window: list[Candidate] = []
         self._waited = 0
         self._chosen = np.zeros((0, thumbnail.LENGTH), np.float32)
-        self._centres = Centres()
 
     def offer(self, candidate: Candidate) -> list[Candidate] | None:
         """Returns a window of distinct frames when it is time to `choose` from them."""
-        waiting = np.array([other.thumbnail for other in self._window])
-        if not any(thumbnail.is_duplicate(candidate.thumbnail, t) for t in (waiting, self._chosen)):
+        if self._is_new(candidate):
             self._window.append(candidate)
         self._waited += bool(self._window)
         if len(self._window) < _WINDOW and self._waited < _PATIENCE_FRAMES:
@@ -53,47 +50,10 @@ class Selector:
         self._window, self._waited = [], 0
 
     def choose(self, window: list[Candidate], model: Model) -> list[Candidate]:
-        """The best of a window, best first. `model` is the one that classified them."""
-        novelty = np.array([self._centres.step(c.output.features) for c in window])
-        first = np.stack([candidate.output.probabilities for candidate in window])
-        shortlist = self._best(entropy(first), novelty, round(_SHORTLIST * len(window)))
-        first, novelty = first[shortlist], novelty[shortlist]
-        views = (np.ascontiguousarray(window[index].frame[:, ::-1]) for index in shortlist)
-        second = np.stack([model(view).probabilities for view in views])
-        best = self._best(disagreement(first, second), novelty, round(_KEPT * len(window)))
-        chosen = [window[shortlist[index]] for index in best]
-        self._chosen = np.vstack([self._chosen, *(candidate.thumbnail for candidate in chosen)])
-        return chosen
+        """All of them. The benchmark's selectors drop some, and may ask their `model` again."""
+        self._chosen = np.vstack([self._chosen, *(candidate.thumbnail for candidate in window)])
+        return window
 
-    def _best(self, uncertainty: Floats, novelty: Floats, count: int) -> list[int]:
-        score = self._alpha * min_max(uncertainty) + (1 - self._alpha) * min_max(novelty)
-        return [int(index) for index in np.argsort(-score, kind="stable")[:count]]
-
-
-class Centres:
-    """Online k-means on the directions of pooled features."""
-
-    def __init__(self) -> None:
-        self._centres: list[Floats] = []
-        self._counts: list[int] = []
-
-    def step(self, features: Floats) -> float:
-        """Take one frame's. Returns its distance to the nearest centre."""
-        point = features / (np.linalg.norm(features) + 1e-9)
-        distances = np.linalg.norm(np.array(self._centres or [0 * point]) - point, axis=1)
-        nearest = int(distances.argmin())
-        if len(self._centres) < _CENTRES:
-            self._centres.append(point)
-            self._counts.append(1)
-        else:
-            self._counts[nearest] += 1
-            self._centres[nearest] += (point - self._centres[nearest]) / self._counts[nearest]
-        return float(distances[nearest])
-
-
-def disagreement(first: Floats, second: Floats) -> Floats:
-    return (divergence(first, second) + divergence(second, first)) / 2
-
-
-def min_max(values: Floats) -> Floats:
-    return np.asarray((values - values.min()) / (np.ptp(values) + 1e-12))
+    def _is_new(self, candidate: Candidate) -> bool:
+        seen = np.array([other.thumbnail for other in self._window]), self._chosen
+        return not any(thumbnail.is_duplicate(candidate.thumbnail, others) for others in seen)

@@ -14,7 +14,7 @@ from acclimate.bench.baselines.caa.distillation import TinyViT
 from acclimate.bench.baselines.caa.teacher import AdaptingTeacher
 from acclimate.bench.baselines.hosts import petta, resitta, rotta
 from acclimate.bench.baselines.hosts.pools import Mcm
-from acclimate.bench.compare.ours import Acclimate, PlainTeacher, RandomSelector
+from acclimate.bench.compare.ours import Acclimate, MdcsSelector, PlainTeacher, RandomSelector
 from acclimate.bench.simulation import RememberingTeacher
 from acclimate.cloud import distillation, memory
 from acclimate.cloud.student import Student
@@ -106,13 +106,15 @@ METHODS: dict[str, Make] = {
     "device": lambda kit: Acclimate(kit.bundle, None, kit.seed),
     "acclimate": _ours(),
     "acclimate-smoothed": _ours(smooth_frames=4),
+    "acclimate-mdcs-uploads": _ours(new_selector=MdcsSelector),
     "acclimate-random-uploads": lambda kit: _ours(new_selector=partial(RandomSelector, kit.rng()))(
         kit
     ),
     "acclimate-plain-teacher": lambda kit: Acclimate(
         kit.bundle, PlainTeacher.of(kit.frozen_teacher()), kit.seed
     ),
-    "acclimate-teacher-target": _trained(student_share=0),
+    "acclimate-cross-entropy": _trained(align_features=False),
+    "acclimate-70-steps": _trained(max_steps=70),
     "acclimate-affine-only": _trained(convolution_rate=0),
     "acclimate-from-source": _trained(carried_share=0),
     "acclimate-capacity-64": _ours(settings=Settings((64,), clusters=memory.Settings(capacity=64))),

@@ -10,15 +10,18 @@ import numpy as np
 import torch
 
 from acclimate.bench.baselines.base import Costs, Method
+from acclimate.bench.baselines.caa import mdcs
 from acclimate.bench.simulation import Cloud, Device
 from acclimate.cloud.teachers import Teacher
 from acclimate.cloud.teachers.base import Head
 from acclimate.cloud.trainer import Settings
-from acclimate.device.backends import open_backend
-from acclimate.device.selection import Selector
+from acclimate.device.backends import Model, open_backend
+from acclimate.device.selection import Candidate, Selector
 from acclimate.device.smoothing import Smoother
 from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.bundle import Bundle
+
+_UPLOADED_SHARE = 0.625
 
 
 class Acclimate(Method):
@@ -59,15 +62,37 @@ class Acclimate(Method):
         self._folder.cleanup()
 
 
+class MdcsSelector(Selector):
+    """Uploads the better part of the distinct frames, by CAA's score."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._centres = mdcs.Centres()
+
+    def choose(self, window: list[Candidate], model: Model) -> list[Candidate]:
+        distances = np.array([self._centres.step(c.output.features) for c in window])
+        first = np.stack([c.output.probabilities for c in window])
+        second = np.stack([model(c.frame[:, ::-1].copy()).probabilities for c in window])
+        ranked = np.argsort(-mdcs.score(first, second, distances))
+        return super().choose(_better_part(window, ranked), model)
+
+
 class RandomSelector(Selector):
-    """Uploads as many distinct frames as the real one does."""
+    """Uploads as large a part at random, duplicates included."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         super().__init__()
         self._rng = rng
 
-    def _best(self, uncertainty: Floats, novelty: Floats, count: int) -> list[int]:
-        return [int(row) for row in self._rng.permutation(len(novelty))[:count]]
+    def choose(self, window: list[Candidate], model: Model) -> list[Candidate]:
+        return _better_part(window, self._rng.permutation(len(window)))
+
+    def _is_new(self, candidate: Candidate) -> bool:
+        return True
+
+
+def _better_part(window: list[Candidate], ranked: Array) -> list[Candidate]:
+    return [window[row] for row in ranked[: round(_UPLOADED_SHARE * len(window))]]
 
 
 class _PlainHead(Head):

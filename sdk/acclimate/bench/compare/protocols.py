@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from acclimate.bench.compare.datasets import Domain
-from acclimate.formats.arrays import Array
+from acclimate.formats.arrays import Array, Pixels
 
 _PTTA_ORDER = (
     *("motion_blur", "snow", "fog", "shot_noise", "defocus_blur", "contrast", "zoom_blur"),
@@ -14,12 +14,23 @@ _PTTA_ORDER = (
     *("jpeg_compression", "impulse_noise"),
 )
 _CONCENTRATION, _MAX_SLOTS = 0.1, 100
+_MEAN_SHOT_FRAMES, _SHAKE_PIXELS = 6, 3
 
 
 class Segment(NamedTuple):
     domain: Domain
     visit: int
     rows: Array
+    shakes: Array | None = None
+    """For each frame, how many pixels the camera has moved down and across."""
+
+    def moved(self, frames: Pixels, part: Array) -> Pixels:
+        """The stream's frames at the places `part`, given the domain's."""
+        batch = frames[self.rows[part]]
+        if self.shakes is None:
+            return batch
+        pairs = zip(batch, self.shakes[part], strict=True)
+        return np.stack([np.roll(frame, shake, axis=(0, 1)) for frame, shake in pairs])
 
     @property
     def private(self) -> Array:
@@ -29,6 +40,16 @@ class Segment(NamedTuple):
 
 def continual(domains: Sequence[Domain], rng: np.random.Generator) -> list[Segment]:
     return [Segment(domain, 1, rng.permutation(len(domain.labels))) for domain in domains]
+
+
+def video(domains: Sequence[Domain], rng: np.random.Generator) -> list[Segment]:
+    """The continual order, with each photo held for a few frames by a camera that shakes."""
+    segments = []
+    for domain, visit, photos, _ in continual(domains, rng):
+        rows = photos.repeat(rng.geometric(1 / _MEAN_SHOT_FRAMES, len(photos)))
+        shakes = rng.integers(-_SHAKE_PIXELS, _SHAKE_PIXELS + 1, (len(rows), 2))
+        segments.append(Segment(domain, visit, rows, shakes))
+    return segments
 
 
 def practical(

@@ -59,7 +59,7 @@ def _play(name: str, kit: Kit, segments: Iterable[Segment]) -> Result:
             frames, count = domain.frames(), len(segment.rows)
             # A last batch of a few frames would wrong the methods that need batch statistics.
             for part in np.array_split(np.arange(count), -(-count // BATCH)):
-                batch, start = frames[segment.rows[part]], time.perf_counter()
+                batch, start = segment.moved(frames, part), time.perf_counter()
                 answers.append(method(batch, private[part]))
                 seconds += time.perf_counter() - start
             table = np.concatenate(answers)

@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 
 from acclimate.bench.baselines import base
+from acclimate.bench.baselines.caa import mdcs
 from acclimate.bench.baselines.caa.distillation import Distiller, Staged
 from acclimate.bench.baselines.caa.drift import DriftDetector
 from acclimate.bench.baselines.caa.teacher import AdaptingTeacher
-from acclimate.device.selection import Centres, disagreement, min_max
 from acclimate.formats.arrays import Array, Pixels
 
 _HEAP = 32
-_ALPHA = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Caa(base.Method):
                 module.train()
         self._student, self._teacher, self._pieces = student, teacher, pieces
         self._distiller: Distiller | None = None
-        self._centres, self._detector = Centres(), DriftDetector()
+        self._centres, self._detector = mdcs.Centres(), DriftDetector()
         self._heap: list[tuple[float, Pixels]] = []
         self.drifts = 0
 
@@ -51,12 +50,12 @@ class Caa(base.Method):
         distances = np.array([self._centres.step(row) for row in features])
         loss = float(base.entropy(logits).mean())
         if self._pieces.drift_reset and self._detector.drifted(loss, distances):
-            self._centres, self._detector, self._heap = Centres(), DriftDetector(), []
+            self._centres, self._detector, self._heap = mdcs.Centres(), DriftDetector(), []
             self.drifts += 1
             if self._distiller:
                 self._distiller.restart_schedule()
-        doubt = disagreement(*(side.softmax(1).cpu().numpy() for side in (logits, other)))
-        scores = _ALPHA * min_max(doubt) + (1 - _ALPHA) * min_max(distances)
+        first, second = (side.softmax(1).cpu().numpy() for side in (logits, other))
+        scores = mdcs.score(first, second, distances)
         self._heap += zip(scores[public], frames[public], strict=True)
         if len(self._heap) >= _HEAP:
             best = sorted(self._heap, key=lambda entry: -entry[0])[:_HEAP]
