@@ -48,6 +48,15 @@ def test_a_stray_frame_does_not_end_a_long_stay_but_home_does(bundle):
     assert bank.route(home) is bank.home
 
 
+def test_strays_do_not_leave_a_condition_for_its_neighbour_but_a_run_does(bundle):
+    bank, home = conditions.Bank(bundle.whiten), bundle.whiten.home
+    out, aside = np.linalg.solve(bundle.whiten.matrix.T, np.eye(len(home))[:, :2]).T
+    looks = home + 20 * out, home + 20 * out + 6 * aside
+    first, second = ([bank.route(look) for _ in range(120)][-1] for look in looks)
+    assert first is not second
+    assert [bank.route(looks[0]) for _ in range(4)] == [second, second, second, first]
+
+
 @pytest.mark.parametrize("unsure", [False, True])
 def test_a_small_move_opens_a_condition_only_if_answers_are_in_doubt(bundle, unsure):
     bank, home = conditions.Bank(bundle.whiten), bundle.whiten.home

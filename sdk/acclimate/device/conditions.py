@@ -19,6 +19,9 @@ _HOME_ENTRY_COST = 2.0
 # After a long stay away, a frame that looks a little like home is more likely a stray.
 _LATE_HOME_ENTRY_COST = 9.0
 _LONG_STAY_FRAMES = 32
+# Content scatters some conditions far into their neighbours. So while a condition explains a frame,
+# that frame counts for at most this against it. Home is exempt.
+_MAX_LEAD = 3.0
 _WINDOWS = (24, 96)  # the short one finds a large change fast, the long one a small change
 _MIN_MEMBERS = 10
 _SETTLED_FRAMES = 96  # after these the centre stays put, so that it cannot creep with a drift
@@ -70,7 +73,11 @@ class Bank:
         gaps = self._centres - point
         self._distances = np.einsum("ij,ij->i", gaps, gaps)
         self._entry_costs[0] = _HOME_ENTRY_COST if self._home_share > 0.3 else _LATE_HOME_ENTRY_COST
-        costs = np.minimum(self._costs, self._entry_costs) + self._distances / 2
+        evidence = self._distances / 2
+        if self._current is not self.home and self.explains(self._current):
+            floor = self.distance(self._current) / 2 - _MAX_LEAD
+            evidence[1:] = evidence[1:].clip(min=floor)
+        costs = np.minimum(self._costs, self._entry_costs) + evidence
         row = int(costs.argmin())
         self._home_share += ((row == 0) - self._home_share) / _LONG_STAY_FRAMES
         self._costs = costs - costs[row]
