@@ -107,6 +107,12 @@ def test_pure_noise_can_be_uploaded():
     assert np.abs(upload.Upload.decode(sent).frame().astype(int) - frame).mean() < 10
 
 
+def test_an_upload_keeps_the_detail_of_a_frame_with_little_contrast():
+    frame = (world.stream(1, 0)[0][0] * 0.06 + 20).round().astype(np.uint8)
+    sent = upload.Upload.of(upload.Header("m", DESCRIPTOR, DESCRIPTOR), frame).frame()
+    assert (sent.astype(int) - frame).std() < 0.8  # rounding to luma and chroma costs about 0.5
+
+
 def test_signatures_bind_the_data_and_the_key():
     key, other = bytes(range(32)), bytes(32)
     signed = signing.sign(b"data", key)

@@ -5,7 +5,7 @@ from msgspec import structs
 import world
 from acclimate import TrainerError
 from acclimate.cloud.teachers import Reference, choice, choose_teacher, load_teacher
-from acclimate.cloud.teachers.base import Head
+from acclimate.cloud.teachers.base import Encoder, Head
 from acclimate.cloud.teachers.classifier import imagenet_aliases, matching_rows
 from acclimate.formats.bundle import Bundle
 
@@ -80,6 +80,17 @@ def test_a_users_own_teacher_is_matched_by_name(bundle, tmp_path):
     assert teacher.logits(teacher.features(FRAMES[:3])).shape == (3, 2)
     with pytest.raises(TrainerError, match="tram"):
         load_teacher(named(bundle, ["bus", "tram"]), str(tmp_path))
+
+
+def test_a_levelling_teacher_sees_flat_frames_stretched_and_others_as_they_are():
+    encoder = Encoder(None, world.SIZE, (0, 0, 0), (1 / 255,) * 3, levels=True)
+    vivid = np.where(FRAMES[0] > 100, 200, 30).astype(np.uint8)
+    flat, blank = vivid // 16, np.zeros_like(vivid)
+    seen = encoder.inputs(np.stack([vivid, flat, blank])).permute(0, 2, 3, 1).cpu().numpy()
+    assert np.allclose(seen[0], vivid, atol=0.01)
+    assert seen[1].std() > 30 > 5 * flat.std()
+    assert np.corrcoef(seen[1].ravel(), vivid.ravel())[0, 1] > 0.8
+    assert np.ptp(seen[2]) == 0
 
 
 def test_recentring_removes_a_conditions_offset_whatever_the_class_mix():

@@ -17,10 +17,9 @@ from acclimate.formats.preprocess import decode
 MAX_BYTES = 4 * 2**20
 _MIN_SIDE, _MAX_SIDE = 32, 1024
 # High quality and full chroma: a profile must learn the sensor's noise, not JPEG's.
-_JPEG_SETTINGS = (
-    *(cv2.IMWRITE_JPEG_QUALITY, 92),
-    *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
-)
+_QUALITY = 92
+_FULL_CHROMA = cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
+_LOW_CONTRAST = 32  # in grey levels of deviation. Most photos have 40 to 70
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -33,6 +32,12 @@ class Header(msgspec.Struct, frozen=True):
 _FILE = Container("upload", 1, Header, MAX_BYTES)
 
 
+def flatness(frame: Pixels) -> float:
+    """The gain that the frame needs to reach a usual contrast: 1 for most."""
+    deviation = float(np.sqrt(np.mean(np.square(cv2.meanStdDev(frame)[1]))))
+    return max(_LOW_CONTRAST / (deviation + 1e-3), 1)
+
+
 @dataclass(frozen=True)
 class Upload:
     header: Header
@@ -40,7 +45,10 @@ class Upload:
 
     @classmethod
     def of(cls, header: Header, frame: Pixels) -> "Upload":
-        _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), _JPEG_SETTINGS)
+        """JPEG's steps shrink with the frame's contrast, or they would erase a dim one's detail."""
+        quality = cv2.IMWRITE_JPEG_QUALITY, round(100 - (100 - _QUALITY) / flatness(frame))
+        bgr = cv2.cvtColor(frame, cv2.COLOR_RGB2BGR)
+        _, jpeg = cv2.imencode(".jpg", bgr, (*quality, *_FULL_CHROMA))
         return cls(header, jpeg.tobytes())
 
     def encode(self) -> bytes:

@@ -11,8 +11,10 @@ import torch
 from acclimate.cloud.compute import mixed_precision, normalised
 from acclimate.errors import TrainerError
 from acclimate.formats.arrays import Floats, Pixels
+from acclimate.formats.upload import flatness
 
 _BATCH = 8
+_MAX_GAIN = 16
 _RECENTRING_STEPS = 3
 _FULL_CLASS = 8  # frames. A class with fewer counts for less, since they may be mistakes
 
@@ -52,6 +54,8 @@ class Encoder:
     size: int
     mean: Sequence[float]
     deviation: Sequence[float]
+    levels: bool = False
+    """Stretch frames of low contrast, for a network that was trained on well-exposed photos."""
 
     @torch.no_grad()
     def __call__(self, frames: Pixels) -> Floats:
@@ -63,10 +67,21 @@ class Encoder:
         return np.concatenate(parts)
 
     def inputs(self, frames: Pixels) -> torch.Tensor:
+        if self.levels:
+            frames = np.stack([_levelled(frame) for frame in frames])
         batch = normalised(frames, self.mean, self.deviation)
         if batch.shape[-1] == self.size:
             return batch
         return torch.nn.functional.interpolate(batch, self.size, mode="bicubic", antialias=True)
+
+
+def _levelled(frame: Pixels) -> Pixels:
+    """A flat frame, stretched and brought towards mid-grey."""
+    if (gain := min(flatness(frame), _MAX_GAIN)) == 1:
+        return frame
+    colour = frame.mean(axis=(0, 1))
+    centre = colour + (128 - colour.mean()) * (1 - 1 / gain)
+    return np.asarray((gain * (frame - colour) + centre).clip(0, 255).round(), np.uint8)
 
 
 class Teacher(Protocol):

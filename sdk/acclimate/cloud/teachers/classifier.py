@@ -32,6 +32,7 @@ class ClassifierTeacher:
         size: int,
         mean: Sequence[float],
         deviation: Sequence[float],
+        levels: bool = False,
     ) -> None:
         head = [module for module in model.modules() if isinstance(module, nn.Linear)][-1]
         bias = torch.zeros(head.out_features) if head.bias is None else head.bias
@@ -46,7 +47,8 @@ class ClassifierTeacher:
             model(batch)
             return seen.pop()
 
-        self.model, self.name, self.features = model, name, Encoder(network, size, mean, deviation)
+        self.model, self.name = model, name
+        self.features = Encoder(network, size, mean, deviation, levels)
 
 
 @cache
@@ -78,7 +80,8 @@ def matching_rows(header: Header, aliases: Aliases) -> list[int]:
 def load_classifier(name: str, header: Header) -> ClassifierTeacher:
     """By timm name, Hugging Face repository, or a folder that either library saved."""
     with loading(name):
-        model, names, *preprocessing = _from_timm(name) if is_timm(name) else _from_hub(name)
+        load = _from_timm if is_timm(name) else _from_hub
+        model, names, size, mean, deviation = load(name)
     usual = imagenet_aliases()
     if isinstance(names, int):  # timm names no classes for ImageNet models
         if names != len(usual):
@@ -90,7 +93,8 @@ def load_classifier(name: str, header: Header) -> ClassifierTeacher:
         if len(names) == len(usual) and sum(a[1] in b for a, b in known) > len(usual) / 2:
             aliases = usual
     try:
-        return ClassifierTeacher(name, model, matching_rows(header, aliases), *preprocessing)
+        rows = matching_rows(header, aliases)
+        return ClassifierTeacher(name, model, rows, size, mean, deviation, levels=aliases is usual)
     except TrainerError as error:
         raise TrainerError(f"{name} cannot teach this model: {error}") from error
 
