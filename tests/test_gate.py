@@ -14,6 +14,19 @@ def test_only_a_clear_gain_passes():
     assert not gate.judge(TEACHER, CLOSE, CLOSE).passed
 
 
+def test_an_update_may_trail_the_live_profile_only_within_chance_and_ahead_of_the_source():
+    rng = np.random.default_rng(2)
+    peers = [TEACHER + rng.normal(0, 1, TEACHER.shape) for _ in range(20)]
+    verdicts = [gate.judge(TEACHER, ROUGH, peer, live=peers[0]) for peer in peers[1:]]
+    trailing = [
+        peer for peer, v in zip(peers[1:], verdicts, strict=True) if v.passed and v.gain < 0
+    ]
+    assert trailing
+    assert not gate.judge(TEACHER, CLOSE / 2 + TEACHER / 2, trailing[0], live=peers[0]).passed
+    assert not gate.judge(TEACHER, -TEACHER, ROUGH, live=CLOSE).passed
+    assert not gate.judge(TEACHER, ROUGH, CLOSE, live=CLOSE).passed
+
+
 def test_one_lucky_frame_does_not_pass():
     lucky = ROUGH.copy()
     worst = (TEACHER.argmax(1) != ROUGH.argmax(1)).argmax()

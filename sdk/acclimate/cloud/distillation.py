@@ -17,8 +17,8 @@ from acclimate.formats.bundle import Bundle
 from acclimate.formats.network import STAGES, Parameters
 
 _BATCH = 16
-_MIN_EPOCHS, _MIN_STEPS = 4, 14
-_FRAMES_PER_EPOCH = 32
+_MIN_STEPS = 14
+_EPOCHS, _ALIGNING_EPOCHS = 4, 9
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Settings:
     align_features: bool = True
     """The loss for diverse frames that do not show every class. Without it, cross-entropy."""
     carried_share: float = 0.5
-    """Of the nearest other profile's changes, from which a new condition starts."""
+    """Of the changes in the nearest profile, its own included, from which diverse frames start."""
     crop: float = 5 / 7
     """The side of a training crop, as a share of the frame's: half the pixels, half the time."""
 
@@ -61,7 +61,7 @@ def depth_for(diversity: float) -> int:
 
 
 def carried(parameters: Parameters, source: Parameters, share: float) -> Parameters:
-    """A starting point that keeps a share of what another condition taught."""
+    """A starting point that keeps a share of what earlier frames taught."""
     return Parameters(
         share * parameters.gamma + (1 - share) * source.gamma,
         share * parameters.beta + (1 - share) * source.beta,
@@ -89,6 +89,7 @@ def distil(
     """
     student = Student(bundle, start)
     covered = depth == STAGES and covers(teacher_logits.argmax(axis=1), teacher_logits.shape[1])
+    wide = depth == STAGES and not covered
     stages, boost = (STAGES, settings.covered_boost) if covered else (STAGES - 1, 1)
     units = [unit for unit in student.units.values() if unit.conv.stage < stages]
     adam = torch.optim.Adam(
@@ -96,12 +97,12 @@ def distil(
     )
     weights = [u.weight for u in units if settings.convolution_rate and u.conv.stage in (1, 2)]
     muon = Muon(weights, boost * settings.convolution_rate)
-    batches = _batches(len(frames), settings, rng)
+    batches = _batches(len(frames), _ALIGNING_EPOCHS if wide else _EPOCHS, settings.max_steps, rng)
     schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: 1 - step / len(batches))
     answers = torch.tensor(teacher_logits, device=student.head.device)
     loss: Callable[[Pixels, Tensor], Tensor] = (
         losses.Alignment(student, bundle)
-        if settings.align_features and depth == STAGES and not covered
+        if wide and settings.align_features
         else partial(losses.cross_entropy, student, damped=not covered)
     )
 
@@ -120,10 +121,9 @@ def distil(
     return student.snapshot()
 
 
-def _batches(frames: int, settings: Settings, rng: np.random.Generator) -> Array:
-    """Rows of the frames for each step. The more frames there are, the more epochs they bear."""
-    epochs = max(_MIN_EPOCHS, frames / _FRAMES_PER_EPOCH)
-    steps = min(max(math.ceil(epochs * frames / _BATCH), _MIN_STEPS), settings.max_steps)
+def _batches(frames: int, epochs: int, max_steps: int, rng: np.random.Generator) -> Array:
+    """Rows of the frames, for each step."""
+    steps = min(max(math.ceil(epochs * frames / _BATCH), _MIN_STEPS), max_steps)
     order = [rng.permutation(frames) for _ in range(math.ceil(steps * _BATCH / frames))]
     return np.concatenate(order)[: steps * _BATCH].reshape(steps, -1)
 

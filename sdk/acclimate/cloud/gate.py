@@ -44,26 +44,34 @@ class Verdict:
 
 
 def judge(
-    teacher_logits: Floats, before: Floats, after: Floats, *, update: bool = False
+    teacher_logits: Floats, source: Floats, after: Floats, live: Floats | None = None
 ) -> Verdict:
-    """Compare two models' logits frame by frame. The gain must exceed its standard error.
+    """Compare models' logits frame by frame. The gain over the source must exceed its error.
 
-    An `update` of a profile needs only the margin, since more frames seldom make one worse.
+    A few dozen frames seldom prove that an update beats the `live` profile, though it learned from
+    more. So it passes if it leads that one at all, or beats the source and is not clearly behind.
     Each is scored at its own best temperature, so that a change of confidence alone wins nothing.
     """
     teacher = softmax(teacher_logits / TEACHER_TEMPERATURE)
-    old, _ = _calibrated_divergence(teacher, before)
     new, scale = _calibrated_divergence(teacher, after)
-    gains = old - new
-    error = 0 if update else gains.std(ddof=1) / np.sqrt(len(gains))
+
+    def gain_over(logits: Floats) -> tuple[float, float]:
+        gains = _calibrated_divergence(teacher, logits)[0] - new
+        return float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(len(gains)))
+
+    gain, error = gain_over(source)
+    better = gain - error > _MARGIN_NATS
+    if live is not None:
+        gain, error = gain_over(live)
+        better = gain > _MARGIN_NATS or (better and gain + error > _MARGIN_NATS)
     # A teacher that only guesses is matched best by a model that has forgotten everything.
     classes = teacher.shape[1]
     knowledge = divergence(teacher, np.full_like(teacher, 1 / classes)).mean() - new.mean()
     return Verdict(
-        bool(gains.mean() - error > _MARGIN_NATS and knowledge > _MIN_KNOWLEDGE * np.log(classes)),
-        float(gains.mean()),
+        bool(better and knowledge > _MIN_KNOWLEDGE * np.log(classes)),
+        gain,
         scale,
-        agreement(teacher_logits, before),
+        agreement(teacher_logits, source if live is None else live),
         agreement(teacher_logits, after),
     )
 

@@ -87,11 +87,12 @@ def _teach(
     enough = len(logits) >= _MIN_FRAMES_TO_GIVE_UP
     header = structs.replace(lesson.header, depth=depth)
     tests, answers = lesson.frames[held_out], logits[held_out]
-    before = Student(bundle, live.parameters if live else source).logits(tests)
+    frozen = Student(bundle, source).logits(tests)
+    current = Student(bundle, live.parameters).logits(tests) if live else None
     # Judge what devices will get: the profile after its quantisation.
     candidate = Profile.decode(Profile(header, trained).encode(bundle), bundle).parameters
     after = Student(bundle, candidate).logits(tests)
-    verdict = gate.judge(answers, before, after, update=live is not None)
+    verdict = gate.judge(answers, frozen, after, current)
     agreements = verdict.agreement_before, verdict.agreement_after
     summary = (
         f"{verdict.gain:+.2f} nats and {agreements[0]:.0%} -> {agreements[1]:.0%} agreement "
@@ -133,8 +134,7 @@ def _reason_to_wait(
 
 def _start(source: Parameters, live: Profile | None, lesson: Lesson, depth: int) -> Parameters:
     """Stages that this round leaves alone must be the source model's."""
-    if live and live.header.depth <= depth and not lesson.afresh:
-        return live.parameters
-    if (neighbour := lesson.neighbour) and neighbour.header.depth == depth == STAGES:
-        return distillation.carried(neighbour.parameters, source, lesson.settings.carried_share)
-    return source
+    own = live if live and live.header.depth <= depth and not lesson.afresh else None
+    if (nearest := own or lesson.neighbour) and nearest.header.depth == depth == STAGES:
+        return distillation.carried(nearest.parameters, source, lesson.settings.carried_share)
+    return own.parameters if own else source

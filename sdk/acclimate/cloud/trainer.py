@@ -26,7 +26,7 @@ _log = logging.getLogger("acclimate")
 
 @dataclass(frozen=True)
 class Settings:
-    milestones: tuple[int, ...] = (80, 208, 304)
+    milestones: tuple[int, ...] = (80, 208, 320)
     """A condition trains on reaching each of these frame counts, and converges at the last."""
     quiet_s: float = 10.0
     """It also trains when its uploads have paused for this long, and it has grown by a third."""
