@@ -39,6 +39,17 @@ def test_refits_on_one_class_help_that_class_and_the_others(new_device, backend)
     assert np.mean(later) > 0.1
 
 
+def test_extending_a_clear_cut_refit_matches_a_refit_on_all_the_frames(bundle, backend):
+    def refit(frames):
+        small = np.stack([thumbnail(frame) for frame in frames])
+        return statistics.refit(bundle, backend, bundle.source, frames, small)
+
+    first, whole = refit(FOG[:40]), refit(FOG[:96])
+    extended = statistics.extend(bundle, backend, bundle.source, first, FOG[40:96])
+    assert np.allclose(extended.statistics, whole.statistics, atol=1e-4)
+    assert not np.allclose(first.statistics, whole.statistics, atol=1e-4)
+
+
 def test_a_stray_frame_does_not_end_a_long_stay_but_home_does(bundle):
     bank, home = conditions.Bank(bundle.whiten), bundle.whiten.home
     step = np.linalg.solve(bundle.whiten.matrix.T, np.eye(len(home))[0])  # one whitened unit
@@ -175,3 +186,8 @@ def test_the_guard_tells_harm_from_help(adapted, source, reason):
     *early, last = (guard.audit(*pair) for pair in zip(adapted, source, strict=True))
     assert not any(early)
     assert last is None if reason is None else reason in last
+
+
+def test_half_a_refit_is_not_kept_for_sharing_a_collapsed_models_one_answer():
+    whole, stuck = softmax(2 * np.eye(8)), softmax(9 * np.eye(8)[[2] * 8])
+    assert statistics._surest(whole, stuck, stuck) == 0

@@ -201,9 +201,14 @@ class Adapter:
     def _refit(self, condition: Condition, reservoir: Reservoir) -> None:
         (frames, thumbnails), accepted = reservoir.sample(), reservoir.accepted
         identity, profile = condition.profile, self._work[condition].profile
+        # After a change of profile or a fallback, the statistics in use are no longer that refit's.
+        earlier = reservoir.refit if condition.statistics else None
+        newer = reservoir.since(condition.fitted_on)
 
         def work() -> statistics.Refit:
             base, depth = base_parameters(self._bundle, profile)
+            if earlier and newer:
+                return statistics.extend(self._bundle, self._backend, base, earlier, newer)
             return statistics.refit(self._bundle, self._backend, base, frames, thumbnails, depth)
 
         def apply(refit: statistics.Refit) -> None:
@@ -215,6 +220,7 @@ class Adapter:
                 refit.weights.round(2),
             )
             self.refits += 1
+            reservoir.refit = refit if refit.clear_cut else None
             condition.statistics, self._changed = refit.statistics, True
             distance = float(np.linalg.norm(self._bundle.whiten(condition.descriptor)))
             condition.needs_help |= refit.needs_help(distance)

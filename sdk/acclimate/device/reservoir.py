@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from acclimate.device.statistics import Refit
 from acclimate.formats import thumbnail
 from acclimate.formats.arrays import Floats, Pixels
 
@@ -12,6 +13,8 @@ class Reservoir:
     def __init__(self, rng: np.random.Generator) -> None:
         self.accepted = 0
         """Distinct frames so far, including those that have since made room."""
+        self.refit: Refit | None = None
+        """The last one on these frames, if it was clear-cut."""
         self._rng = rng
         self._frames: list[Pixels] = []
         self._thumbnails = np.zeros((CAPACITY, thumbnail.LENGTH), np.float32)
@@ -30,6 +33,10 @@ class Reservoir:
             self._frames[slot] = frame
         self._thumbnails[slot], self._labels[slot] = small, label
         self.accepted += 1
+
+    def since(self, accepted: int) -> list[Pixels]:
+        """The frames that came after so many, up to the capacity."""
+        return self._frames[accepted:]
 
     def sample(self) -> tuple[list[Pixels], Floats]:
         """All frames and their thumbnails, shuffled, so that any chunk stands for the whole."""

@@ -7,6 +7,7 @@ So each stage moves only as far as its shift exceeds what content alone could ha
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,14 @@ _SHALLOW_WEIGHTS = np.array([1, 1, 0, 0, 0])
 _DIVERSE_WEIGHTS = np.array([1, 1, 1, 0.9, 0.6])
 _JUDGING_WEIGHTS = np.array([1, 1, 1, 0.5, 0])
 _CLASS_SHARE = 0.25  # of one photo's content shift, the part that a whole class has in common
+_LARGE_SHIFT = 0.75
+_MIN_EXCESS = 1.6  # a shift under this many times the content's is no evidence
+
+
+class Measurement(NamedTuple):
+    parameters: Parameters
+    """The base, with the frames' own statistics."""
+    frames: int
 
 
 @dataclass(frozen=True)
@@ -42,12 +51,14 @@ class Refit:
     shift: float
     """How far the early stages are from the base, in units of one photo's content shift."""
     one_scene: float
+    clear_cut: Measurement | None = None
+    """Set after a whole refit to a large shift, which more frames need only refine."""
 
     def needs_help(self, distance: float) -> bool:
         """False if content alone may explain a condition at this `distance` from home."""
         if self.one_scene > 0.5 and distance < SCENE_RADIUS:
             return False
-        return self.diversity > 0.5 or self.shift > 1.6 * _CLASS_SHARE
+        return self.diversity > 0.5 or self.shift > _MIN_EXCESS * _CLASS_SHARE
 
 
 def refit(
@@ -59,33 +70,34 @@ def refit(
     depth: int = STAGES,
 ) -> Refit:
     """Fit the first `depth` stages of `base` to distinct frames of one condition."""
-    stages = bundle.header.network.channel_stages()
-    measured = _measure(backend.probe(base), base, frames)
+    one_scene, diversity = thumbnail.one_scene(thumbnails), 0.0
+    judged = len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.5
+    narrow_content = 1.5 * one_scene + _CLASS_SHARE
 
-    def blend(weights: Floats) -> Parameters:
-        share = weights[stages].astype(np.float32)
-        return replace(
-            base,
-            mean=base.mean + share * (measured.mean - base.mean),
-            variance=base.variance + share * (measured.variance - base.variance),
-        )
+    probe = backend.probe(base)
+    measured = _measure(probe, Measurement(base, 0), frames[:PROBE_FRAMES])
+    # A few frames overstate a shift. Most passing scenes end here, at a fraction of the cost.
+    shift = float(_shifts(bundle, base, measured)[:3].mean())
+    if not judged and shift < _MIN_EXCESS * narrow_content:
+        return Refit(None, np.zeros(STAGES), diversity, shift, one_scene)
+    measured = _measure(probe, measured, frames[PROBE_FRAMES:])
+    del probe  # and its weights, before any model is loaded
 
     def answers(weights: Floats) -> Floats:
-        parameters = blend(weights) if weights.any() else base
+        parameters = _blend(bundle, base, measured, weights) if weights.any() else base
         model = (
             backend.source if parameters is bundle.source else backend.load(parameters, frames[0])
         )
         return np.stack([model(frame).probabilities for frame in frames[:_MAX_JUDGED_FRAMES]])
 
-    one_scene, diversity = thumbnail.one_scene(thumbnails), 0.0
-    if len(frames) >= _MIN_JUDGED_FRAMES and one_scene < 0.5:
+    if judged:
         # Judged after a middling refit: under a severe shift, the source model's answers collapse
         # to a few classes and a deep refit's scatter over all, whatever the frames show.
         diversity = _diversity(answers(_JUDGING_WEIGHTS)) * (1 - 2 * one_scene)
 
-    shifts = bundle.relative_shifts(base, measured.mean, measured.variance)
+    shifts = _shifts(bundle, base, measured)
     shift = float(shifts[:3].mean())
-    content = 1.5 * one_scene + _CLASS_SHARE + diversity * (1 / len(frames) - _CLASS_SHARE)
+    content = narrow_content + diversity * (1 / len(frames) - _CLASS_SHARE)
     weights = _NARROW_WEIGHTS + diversity**2 * (_DIVERSE_WEIGHTS - _NARROW_WEIGHTS)
     weights = weights * _ramp(shift / content, 1.7, 2.8) * _ramp(shifts / content, 0.16, 0.8)
     weights[depth:] = 0
@@ -98,19 +110,46 @@ def refit(
             weights = weights * (1, 0.5, 0)[_surest(answers(weights), answers(weights / 2), none)]
     if weights.max() < 0.05:
         return Refit(None, 0 * weights, diversity, shift, one_scene)
-    fitted = blend(weights)
-    return Refit((fitted.mean, fitted.variance), weights, diversity, shift, one_scene)
+    fitted = _blend(bundle, base, measured, weights)
+    clear_cut = (
+        measured if shift > _LARGE_SHIFT and np.allclose(weights, _DIVERSE_WEIGHTS) else None
+    )
+    return Refit((fitted.mean, fitted.variance), weights, diversity, shift, one_scene, clear_cut)
+
+
+def extend(
+    bundle: Bundle, backend: Backend, base: Parameters, earlier: Refit, frames: Sequence[Pixels]
+) -> Refit:
+    """Add further frames to a clear-cut refit."""
+    assert earlier.clear_cut is not None
+    measured = _measure(backend.probe(base), earlier.clear_cut, frames)
+    fitted = _blend(bundle, base, measured, earlier.weights)
+    return replace(earlier, statistics=(fitted.mean, fitted.variance), clear_cut=None)
+
+
+def _shifts(bundle: Bundle, base: Parameters, measured: Measurement) -> Floats:
+    return bundle.relative_shifts(base, measured.parameters.mean, measured.parameters.variance)
+
+
+def _blend(bundle: Bundle, base: Parameters, measured: Measurement, weights: Floats) -> Parameters:
+    share = weights[bundle.header.network.channel_stages()].astype(np.float32)
+    return replace(
+        base,
+        mean=base.mean + share * (measured.parameters.mean - base.mean),
+        variance=base.variance + share * (measured.parameters.variance - base.variance),
+    )
 
 
 def _surest(whole: Floats, half: Floats, none: Floats) -> int:
     """Where the model still copes, a whole refit can cost more than it mends.
 
     Half of a large shift can leave the layers at odds and confidently wrong, so that counts only
-    if it keeps most answers. Every refit costs some confidence, so none needs a clear lead, and
-    answers that the whole refit often confirms.
+    if it keeps most answers, and they are not mostly one class. Every refit costs some confidence,
+    so none needs a clear lead, and answers that the whole refit often confirms.
     """
     confirmed, kept = (np.mean(p.argmax(axis=1) == none.argmax(axis=1)) for p in (whole, half))
-    weights = np.array([1, kept >= 0.7, 0.8 * (confirmed >= 0.3)])
+    varied = np.bincount(half.argmax(axis=1)).max() / len(half) <= (1 + 1 / half.shape[1]) / 2
+    weights = np.array([1, kept >= 0.7 and varied, 0.8 * (confirmed >= 0.3)])
     return int((weights * np.max([whole, half, none], axis=2).mean(axis=1)).argmax())
 
 
@@ -123,13 +162,13 @@ def _clearest(probabilities: Sequence[Floats]) -> int:
     return int((labels == np.bincount(labels[0]).argmax()).sum(axis=1).argmax())
 
 
-def _measure(probe: Probe, base: Parameters, frames: Sequence[Pixels]) -> Parameters:
+def _measure(probe: Probe, earlier: Measurement, frames: Sequence[Pixels]) -> Measurement:
     """Statistics at every layer, with each chunk normalised by all the frames so far."""
-    running = base
+    running = earlier.parameters
     for start in range(0, len(frames), PROBE_FRAMES):
         chunk = np.stack(frames[start : start + PROBE_FRAMES])
-        share = len(chunk) / (start + len(chunk))
-        feeds = probe_inputs(chunk, running, np.full(len(base.mean), share))
+        share = len(chunk) / (earlier.frames + start + len(chunk))
+        feeds = probe_inputs(chunk, running, np.full(len(running.mean), share))
         mean, variance = probe(feeds)
         gap = mean - running.mean
         running = replace(
@@ -137,7 +176,7 @@ def _measure(probe: Probe, base: Parameters, frames: Sequence[Pixels]) -> Parame
             mean=running.mean + share * gap,
             variance=(1 - share) * (running.variance + share * gap**2) + share * variance,
         )
-    return running
+    return Measurement(running, earlier.frames + len(frames))
 
 
 def _diversity(probabilities: Floats) -> float:

@@ -59,8 +59,11 @@ def throughput(
     others: dict[str, race.Contender] = {
         race.FP32: race.frozen(bundle, "fp32", threads),
         race.INT8: race.frozen(bundle, "int8", threads),
+        "ETA, PyTorch FP32": Eta(Student(bundle, bundle.source, exact=True)),
         "ETA, PyTorch bfloat16 if native": Eta(Student(bundle, bundle.source)),
     }
+    for contender in others.values():  # a first call sets up its kernels
+        contender(clean[:BATCH])
     times: dict[str, list[float]] = {name: [] for name in (*others, OURS)}
     with (
         fleet(bundle, teacher) as (url, token, cloud),
