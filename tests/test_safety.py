@@ -59,6 +59,16 @@ def test_a_stray_frame_does_not_end_a_long_stay_but_home_does(bundle):
     assert bank.route(home) is bank.home
 
 
+@pytest.mark.parametrize(("distance", "follows"), [(4.5, True), (20, False)])
+def test_only_near_home_does_a_centre_keep_settling(bundle, distance, follows):
+    bank, home = conditions.Bank(bundle.whiten), bundle.whiten.home
+    out, aside = np.linalg.solve(bundle.whiten.matrix.T, np.eye(len(home))[:, :2]).T
+    for look in [home + distance * out] * 130 + [home + distance * out + 2 * aside] * 300:
+        bank.route(look)
+    (condition,) = bank.conditions
+    assert (bundle.whiten(condition.descriptor)[1] > 1) == follows
+
+
 def test_strays_do_not_leave_a_condition_for_its_neighbour_but_a_run_does(bundle):
     bank, home = conditions.Bank(bundle.whiten), bundle.whiten.home
     out, aside = np.linalg.solve(bundle.whiten.matrix.T, np.eye(len(home))[:, :2]).T

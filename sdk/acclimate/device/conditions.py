@@ -25,6 +25,7 @@ _MAX_LEAD = 3.0
 _WINDOWS = (24, 96)  # the short one finds a large change fast, the long one a small change
 _MIN_MEMBERS = 10
 _SETTLED_FRAMES = 96  # after these the centre stays put, so that it cannot creep with a drift
+_NEAR_HOME, _SETTLED_NEAR_HOME_FRAMES = 5.0, 384
 _MIN_SPREAD = 25.0
 _DOUBT_WINDOW = 64
 _DOUBT_RADIUS = 1.25
@@ -87,7 +88,7 @@ class Bank:
             self.conditions.append(condition)
         self._current = condition
         self._recent.append((point, descriptor, condition))
-        if condition.frames < _SETTLED_FRAMES and self.explains(condition):
+        if condition is not self.home and self._is_settling(row) and self.explains(condition):
             self._refine(row, descriptor)
         self._seen += 1
         if self._seen % 4 == 0:
@@ -127,6 +128,14 @@ class Bank:
         self._costs = np.array([0 if row is self._current else np.inf for row in self._rows])
         point = self._recent[-1][0] if self._recent else 0
         self._distances = ((self._centres - point) ** 2).sum(axis=1)
+
+    def _is_settling(self, row: int) -> bool:
+        """Near home it takes longer: frames that a poor centre loses to home cannot correct it."""
+        frames = self._rows[row].frames
+        return frames < _SETTLED_FRAMES or (
+            frames < _SETTLED_NEAR_HOME_FRAMES
+            and np.square(self._centres[row]).sum() < _NEAR_HOME**2
+        )
 
     def _refine(self, row: int, descriptor: Floats) -> None:
         condition = self._rows[row]
