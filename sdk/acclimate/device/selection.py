@@ -1,6 +1,6 @@
 """Chooses the frames to upload: every new one, until the condition's budget is spent.
 
-Ranking them by uncertainty or novelty picks no better frames, and delays the profile.
+Ranking them by uncertainty or novelty would cost a second pass, and delay the profile.
 """
 
 from typing import NamedTuple
