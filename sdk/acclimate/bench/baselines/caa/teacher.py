@@ -40,10 +40,11 @@ class AdaptingTeacher:
         self._vit: Any = copy.deepcopy(teacher.model).requires_grad_(False)
         self._encoder, head = teacher.features, teacher.logits
         self._head = [torch.tensor(part, device=processor()) for part in (head.weight, head.bias)]
-        for attention in (block.attn for block in self._vit.blocks):
-            attention.fused_attn = processor().type != "cpu"  # there it slows a step by two fifths
-        self._depth = 3 * len(self._vit.blocks) // 4
-        terms = base.affine_terms(self._vit.blocks[: self._depth])
+        blocks: Any = self._vit.blocks
+        for block in blocks:
+            block.attn.fused_attn = processor().type != "cpu"  # there it slows a step by two fifths
+        self._depth = 3 * len(blocks) // 4
+        terms = base.affine_terms(blocks[: self._depth])
         self._optimiser = torch.optim.Adam(terms, lr=1e-3)
 
     def __call__(self, frames: Pixels, *, adapt: bool) -> View:
