@@ -98,7 +98,11 @@ def distil(
     weights = [u.weight for u in units if settings.convolution_rate and u.conv.stage in (1, 2)]
     muon = Muon(weights, boost * settings.convolution_rate)
     batches = _batches(len(frames), _ALIGNING_EPOCHS if wide else _EPOCHS, settings.max_steps, rng)
-    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: 1 - step / len(batches))
+
+    def decay(step: int) -> float:
+        return 1 - step / len(batches)
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(adam, decay)
     answers = torch.tensor(teacher_logits, device=student.head.device)
     loss: Callable[[Pixels, Tensor], Tensor] = (
         losses.Alignment(student, bundle)
@@ -111,7 +115,7 @@ def distil(
         checkpoint()
         crops = np.stack([_augmented(frames[row], settings.crop, rng) for row in rows])
         loss(crops, answers[rows]).backward()
-        muon.step(1 - step / len(batches))
+        muon.step(decay(step))
         adam.step()
         adam.zero_grad()
         schedule.step()

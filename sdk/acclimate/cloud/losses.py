@@ -42,8 +42,7 @@ class Alignment:
                 student.units[conv.name].norm.register_forward_pre_hook(hook)
 
     def __call__(self, frames: Pixels, answers: Tensor) -> Tensor:
-        last = self._student.stages(frames)[-1]
-        features, logits = last.float().mean(dim=(2, 3)), self._student.classify(last)
+        logits, features = self._student.with_features(frames)
         by_feature = cosine_similarity(_centred(features, 0), answers.softmax(dim=1) @ self._rows)
         by_logits = cosine_similarity(_centred(logits, 1), _centred(answers, 1))
         shift = torch.stack(list(self._shifts.values())).mean()
@@ -53,6 +52,8 @@ class Alignment:
         self, home_mean: Tensor, home_variance: Tensor, norm: nn.Module, inputs: tuple[Tensor]
     ) -> None:
         """The divergence between two Gaussians, averaged over the channels."""
+        if not torch.is_grad_enabled():  # a pass for the statistics, which has no loss
+            return
         values = inputs[0].float()
         mean = values.mean(dim=(0, 2, 3))
         variance = (values.square().mean(dim=(0, 2, 3)) - mean**2).clamp(min=0) + EPSILON

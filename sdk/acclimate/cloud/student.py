@@ -58,6 +58,11 @@ class Student(nn.Module):
     def classify(self, last_stage: Tensor) -> Tensor:
         return functional.linear(last_stage.float().mean(dim=(2, 3)), self.head, self.head_bias)
 
+    def with_features(self, frames: Pixels) -> tuple[Tensor, Tensor]:
+        """Logits, and the pooled features behind them."""
+        last = self.stages(frames)[-1]
+        return self.classify(last), last.float().mean(dim=(2, 3))
+
     def stages(self, frames: Pixels) -> list[Tensor]:
         """Each stage's output, from the stem on."""
         recipe, stage, outputs = self._bundle.header.recipe, 0, {}

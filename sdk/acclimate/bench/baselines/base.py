@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -11,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
-from acclimate.cloud.student import Student
 from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.upload import Header, Upload
 
 BATCH = 64
 RATE = 2.5e-4
 
+_Values = TypeVar("_Values", Tensor, Floats)
 _STRONG = v2.Compose(
     [
         v2.ColorJitter(brightness=0.4, contrast=0.3, saturation=0.5, hue=0.06),
@@ -93,10 +94,9 @@ def reliability(logits: Tensor) -> Tensor:
     return (margin(logits) - entropy(logits.detach())).exp()
 
 
-def with_features(student: Student, frames: Pixels) -> tuple[Tensor, Tensor]:
-    """Logits, and the pooled features behind them."""
-    last = student.stages(frames)[-1]
-    return student.classify(last), last.float().mean(dim=(2, 3))
+def min_max(values: _Values) -> _Values:
+    scaled: _Values = (values - values.min()) / (values.max() - values.min() + 1e-12)
+    return scaled
 
 
 def augmented(frames: Pixels) -> Pixels:

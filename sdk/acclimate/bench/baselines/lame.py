@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from acclimate.bench.baselines.base import with_features
 from acclimate.bench.baselines.frozen import Frozen
 from acclimate.formats.arrays import Array, Pixels
 
@@ -14,7 +13,7 @@ _MAX_STEPS = 100
 class Lame(Frozen):
     @torch.no_grad()
     def step(self, frames: Pixels, public: Array) -> Tensor:
-        logits, features = with_features(self._student, frames)
+        logits, features = self._student.with_features(frames)
         unit = torch.nn.functional.normalize(features)
         distances = torch.cdist(unit, unit)
         width = distances.sort().values[:, min(_NEIGHBOUR, len(frames) - 1)].mean().clamp(min=1e-6)

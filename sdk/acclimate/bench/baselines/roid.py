@@ -3,7 +3,15 @@
 import torch
 from torch import Tensor
 
-from acclimate.bench.baselines.base import BATCH, RATE, augmented, cross_entropy, descend, entropy
+from acclimate.bench.baselines.base import (
+    BATCH,
+    RATE,
+    augmented,
+    cross_entropy,
+    descend,
+    entropy,
+    min_max,
+)
 from acclimate.bench.baselines.tent import Tent
 from acclimate.cloud.student import Student
 from acclimate.formats.arrays import Array, Pixels
@@ -18,8 +26,8 @@ class Roid(Tent):
     def step(self, frames: Pixels, public: Array) -> Tensor:
         logits = self._student.forward(frames)
         probabilities = logits.detach().softmax(1)
-        novelty = _min_max(1 - torch.cosine_similarity(probabilities, self._usual[None]))
-        weights = (3 * novelty * _min_max(-entropy(logits.detach()))).exp()
+        novelty = min_max(1 - torch.cosine_similarity(probabilities, self._usual[None]))
+        weights = (3 * novelty * min_max(-entropy(logits.detach()))).exp()
         prior = probabilities.mean(0)
         self._usual = self._usual.lerp(prior, 0.1)
         if (kept := novelty >= novelty.mean()).sum() > 1:
@@ -31,7 +39,3 @@ class Roid(Tent):
             self._pull_towards_source(0.01)
         smoothing = max(1 / len(frames), 1 / len(prior)) / prior.max()
         return logits * (prior + smoothing) / (1 + len(prior) * smoothing)
-
-
-def _min_max(values: Tensor) -> Tensor:
-    return (values - values.min()) / (values.max() - values.min() + 1e-12)

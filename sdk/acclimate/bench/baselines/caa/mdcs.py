@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from acclimate.bench.baselines.base import min_max
 from acclimate.formats.arrays import Floats, divergence
 
 _ALPHA = 0.5
@@ -11,7 +12,7 @@ _CENTRES = 16
 def score(first: Floats, second: Floats, distances: Floats) -> Floats:
     """From two views' probabilities, and each frame's distance to its nearest centre."""
     doubt = divergence(first, second) + divergence(second, first)
-    return _ALPHA * _min_max(doubt) + (1 - _ALPHA) * _min_max(distances)
+    return _ALPHA * min_max(doubt) + (1 - _ALPHA) * min_max(distances)
 
 
 class Centres:
@@ -33,7 +34,3 @@ class Centres:
             self._counts[nearest] += 1
             self._centres[nearest] += (point - self._centres[nearest]) / self._counts[nearest]
         return float(distances[nearest])
-
-
-def _min_max(values: Floats) -> Floats:
-    return np.asarray((values - values.min()) / (np.ptp(values) + 1e-12))

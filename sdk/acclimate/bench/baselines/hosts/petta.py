@@ -25,14 +25,14 @@ class PeTTA(RoTTA):
         self._source_terms = [term.detach().clone() for term in self._terms]
         with torch.no_grad():
             chunks = np.array_split(reference, -(-len(reference) // base.BATCH))
-            parts = [base.with_features(self._source, chunk) for chunk in chunks]
+            parts = [self._source.with_features(chunk) for chunk in chunks]
         logits, features = (torch.cat(column) for column in zip(*parts, strict=True))
         self._home = _class_means(logits, features)
         self._now, self._variance = dict(self._home), features.var(0) + 1e-6
 
     def _loss(self, frames: Pixels, ours: Tensor, ages: Tensor) -> Tensor:
         with torch.no_grad():
-            theirs, features = base.with_features(self._teacher, frames)
+            theirs, features = self._teacher.with_features(frames)
             anchor = self._source.forward(frames)
         gaps = []
         for label, mean in _class_means(theirs, features).items():
