@@ -110,7 +110,7 @@ def test_pure_noise_can_be_uploaded():
 def test_an_upload_keeps_the_detail_of_a_frame_with_little_contrast():
     frame = (world.stream(1, 0)[0][0] * 0.06 + 20).round().astype(np.uint8)
     sent = upload.Upload.of(upload.Header("m", DESCRIPTOR, DESCRIPTOR), frame).frame()
-    assert (sent.astype(int) - frame).std() < 0.8  # rounding to luma and chroma costs about 0.5
+    assert (sent.astype(int) - frame).std() < 0.75  # quality 92 gives 0.8
 
 
 def test_signatures_bind_the_data_and_the_key():
