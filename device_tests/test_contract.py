@@ -64,7 +64,7 @@ def test_swapping_back_and_forth_leaves_nothing_behind(bundle, backend, profile,
     assert_matches(backend.load(states[1][0], day[0]), backend.source, day[:2], backend.precision)
 
 
-@pytest.mark.parametrize("count", [1, 3, PROBE_FRAMES])
+@pytest.mark.parametrize("count", [1, PROBE_FRAMES])
 def test_the_probe_measures_any_batch(backend, exact, profile, fog, count):
     (mean, variance), (true_mean, true_variance) = (
         measured(runtime, profile, fog[:count]) for runtime in (backend, exact)

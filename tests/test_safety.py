@@ -1,5 +1,7 @@
 """The device's defences, on small synthetic streams. test_real_photos.py has the real ones."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -110,6 +112,25 @@ def test_returning_conditions_are_recalled_at_once(new_device):
     assert len(set(first)) == 3
     for frames, name in zip((FOG, NIGHT, CLEAN), first, strict=True):
         assert set(serve(device, frames[:40])[1][8:]) == {name}
+
+
+def test_a_model_that_no_longer_serves_is_freed_before_the_next_loads(
+    new_device, backend, monkeypatch
+):
+    alive, peak, load = weakref.WeakSet(), 0, backend.load
+
+    def counted(parameters, sample):
+        nonlocal peak
+        model = load(parameters, sample)
+        alive.add(model)
+        peak = max(peak, len(alive))
+        return model
+
+    monkeypatch.setattr(backend, "load", counted)
+    device = new_device()
+    names = [serve(device, frames)[1][-1] for frames in (FOG, NIGHT)]
+    assert names == ["local-1", "local-2"]
+    assert peak == 2  # the one that serves, and its replacement
 
 
 def test_slow_drift_is_followed(new_device):

@@ -233,6 +233,7 @@ class Adapter:
 
         # Recorded now, so that a refit that fails is not tried again on every frame.
         condition.fitted_on, condition.refitting = accepted, accepted < statistics.SCHEDULE[-1]
+        self._models.unload_idle()
         self._jobs.submit("refit", "slow", work, apply)
 
     def _select(self, condition: Condition, candidate: selection.Candidate, loaded: Loaded) -> None:

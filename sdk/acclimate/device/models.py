@@ -1,6 +1,7 @@
 """The few adapted models that are loaded at a time, and the choice among them for a frame."""
 
 import logging
+from collections import deque
 from dataclasses import dataclass, field, replace
 
 from acclimate.device.backends import Backend, Model
@@ -16,6 +17,7 @@ from acclimate.formats.profile import Profile
 
 _MAX_LOADED = 2  # besides the source model. Each costs about 25 MB with ResNet-18
 _VISITS_TO_LOAD = 3  # of the last 16 frames, so that a stray frame does not cost a load
+_IDLE_FRAMES = 16
 _log = logging.getLogger("acclimate")
 
 
@@ -42,9 +44,23 @@ class Models:
         self._bundle, self._backend, self._bank, self._jobs = bundle, backend, bank, jobs
         self.source = Loaded(HOME, backend.source)
         self._loaded: dict[Condition, Loaded] = {}
+        self._served: deque[Condition | None] = deque(maxlen=_IDLE_FRAMES)
 
     def choose(self, condition: Condition, profile: bytes | None, frame: Pixels) -> Loaded:
         """The model for the frame that the bank just routed to `condition`."""
+        loaded = self._best(condition, profile, frame)
+        self._served.append(loaded.condition)
+        return loaded
+
+    def unload(self, condition: Condition) -> None:
+        self._loaded.pop(condition, None)
+
+    def unload_idle(self) -> None:
+        """Before a refit or a load, so that the peak of memory holds only the models in use."""
+        for condition in self._loaded.keys() - self._served:
+            self.unload(condition)
+
+    def _best(self, condition: Condition, profile: bytes | None, frame: Pixels) -> Loaded:
         bank = self._bank
         if condition is bank.home:
             return self.source
@@ -59,9 +75,6 @@ class Models:
             condition = min([bank.home, *self._loaded], key=bank.distance)
             loaded = self._loaded.get(condition)
         return loaded if loaded and bank.explains(condition) else self.source
-
-    def unload(self, condition: Condition) -> None:
-        self._loaded.pop(condition, None)
 
     def _load(self, condition: Condition, profile: bytes | None, frame: Pixels) -> None:
         if self._jobs.busy("load") or self._bank.visits(condition) < _VISITS_TO_LOAD:
@@ -89,6 +102,7 @@ class Models:
                 for stale in sorted(self._loaded, key=recency.index)[:-_MAX_LOADED]:
                     self.unload(stale)
 
+        self.unload_idle()
         self._jobs.submit("load", "quick", work, swap)
 
 

@@ -22,6 +22,7 @@ from acclimate.formats.network import STAGES, Parameters
 SCHEDULE = (16, 40, 96, 384, 1536)
 """The counts of distinct frames at which a condition is refitted."""
 
+_FIRST_LOOK_FRAMES = 4
 _MIN_JUDGED_FRAMES, _MAX_JUDGED_FRAMES = 40, 64
 _MAX_DOUBT_TO_COPE = 0.6  # the share of unsure answers, which is a tenth at home
 # The most that each stage may move, for frames of one class and for diverse ones.
@@ -75,12 +76,12 @@ def refit(
     narrow_content = 1.5 * one_scene + _CLASS_SHARE
 
     probe = backend.probe(base)
-    measured = _measure(probe, Measurement(base, 0), frames[:PROBE_FRAMES])
+    measured = _measure(probe, Measurement(base, 0), frames[:_FIRST_LOOK_FRAMES])
     # A few frames overstate a shift. Most passing scenes end here, at a fraction of the cost.
     shift = float(_shifts(bundle, base, measured)[:3].mean())
     if not judged and shift < _MIN_EXCESS * narrow_content:
         return Refit(None, np.zeros(STAGES), diversity, shift, one_scene)
-    measured = _measure(probe, measured, frames[PROBE_FRAMES:])
+    measured = _measure(probe, measured, frames[_FIRST_LOOK_FRAMES:])
     del probe  # and its weights, before any model is loaded
 
     def answers(weights: Floats) -> Floats:

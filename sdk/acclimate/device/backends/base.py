@@ -10,7 +10,7 @@ from acclimate.formats.arrays import Array, Floats, Pixels, softmax
 from acclimate.formats.bundle import Precision
 from acclimate.formats.network import Parameters
 
-PROBE_FRAMES = 4
+PROBE_FRAMES = 2
 """The most that a probe takes at once. More cost memory, and are no faster per frame."""
 
 # Processors round INT8 sums differently, and the differences grow through the layers.
