@@ -1,9 +1,34 @@
 """Batch normalisation whose statistics move slowly, and only on the batches that it trains on."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from acclimate.cloud.student import Student
+
+
+class _Moments(torch.autograd.Function):
+    """Each channel's mean and variance. `var_mean` takes a third of a CPU step for the same."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = torch.batch_norm_update_stats(maps, None, None, 0)
+        ctx.save_for_backward(maps, mean)
+        return mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        maps, mean = ctx.saved_tensors
+        by_mean, by_variance = (gradient / maps[:, 0].numel() for gradient in gradients)
+        return _affine(maps, 2 * by_variance, by_mean - 2 * by_variance * mean)
+
+
+def _affine(maps: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    """In one pass over the maps, each way."""
+    zeros = torch.zeros_like(gain)
+    return functional.batch_norm(maps, zeros, zeros, gain, shift, eps=1)
 
 
 class MovingNorm(nn.BatchNorm2d):
@@ -22,7 +47,7 @@ class MovingNorm(nn.BatchNorm2d):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
             return super().forward(input)
-        seen_variance, seen_mean = torch.var_mean(input.float(), dim=(0, 2, 3), correction=0)
+        seen_mean, seen_variance = _Moments.apply(input.float())
         mean = self.running_mean.lerp(seen_mean, self.rate)
         variance = self.running_var.lerp(seen_variance, self.rate)
         self.running_mean, self.running_var = mean.detach(), variance.detach()
@@ -32,9 +57,7 @@ class MovingNorm(nn.BatchNorm2d):
             own = (seen_variance + self.eps).rsqrt()
             scale = own * (scale / own).detach()
             offset = ((seen_mean - mean) * scale).detach() - seen_mean * scale
-        terms = torch.stack([offset * self.weight + self.bias, scale * self.weight])
-        shift, gain = terms.to(input.dtype)[:, :, None, None]
-        return torch.addcmul(shift, input, gain)
+        return _affine(input, scale * self.weight, offset * self.weight + self.bias)
 
     def pull_towards_source(self, share: float) -> None:
         self.running_mean = self.running_mean.lerp(self._source[0], share)
