@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from timm.models import VisionTransformer
 
 import world
 from acclimate.bench.simulation import Cloud, Device, RememberingBackend
 from acclimate.cloud.database import Database
 from acclimate.cloud.devices import enroll
 from acclimate.cloud.server import Server
+from acclimate.cloud.teachers import ClassifierTeacher
 from acclimate.cloud.trainer import Settings
 from acclimate.formats.bundle import Bundle
 from acclimate_export import Classes, Model, export_model
@@ -107,3 +109,13 @@ def data():
     if not os.environ.get("ACCLIMATE_DATA"):
         pytest.skip("set ACCLIMATE_DATA to the folder of real photos")
     return Path(os.environ["ACCLIMATE_DATA"])
+
+
+@pytest.fixture
+def vit():
+    """Untrained."""
+    torch.manual_seed(0)
+    model = VisionTransformer(world.SIZE, 8, num_classes=8, embed_dim=32, depth=4, num_heads=2)
+    torch.nn.init.normal_(model.head.weight)
+    recipe = world.RECIPE
+    return ClassifierTeacher("vit", model, range(8), recipe.size, recipe.mean, recipe.deviation)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from timm.models import VisionTransformer
 
 import world
 from acclimate.bench.baselines import base, caa
@@ -15,7 +14,6 @@ from acclimate.bench.baselines.moving_norm import MovingNorm
 from acclimate.bench.baselines.rdumb import RDumb
 from acclimate.bench.compare.methods import METHODS, Kit
 from acclimate.cloud.memory import Sample
-from acclimate.cloud.teachers import ClassifierTeacher
 
 FOG, LABELS = world.stream(64 * 24, seed=50, shift=world.fog)
 BATCHES = np.split(FOG, 24)
@@ -25,16 +23,6 @@ BATCHES = np.split(FOG, 24)
 def kit(bundle, teacher, tmp_path):
     torch.manual_seed(0)
     return Kit(bundle, lambda: teacher, tmp_path, reference=world.stream(128, seed=51)[0])
-
-
-@pytest.fixture
-def vit():
-    """Untrained."""
-    torch.manual_seed(0)
-    model = VisionTransformer(world.SIZE, 8, num_classes=8, embed_dim=32, depth=4, num_heads=2)
-    torch.nn.init.normal_(model.head.weight)
-    recipe = world.RECIPE
-    return ClassifierTeacher("vit", model, range(8), recipe.size, recipe.mean, recipe.deviation)
 
 
 def last_accuracy(method, count):
@@ -96,6 +84,16 @@ def test_renormalisation_changes_the_gradient_and_not_the_output():
         gradients.append(torch.autograd.grad(outputs[-1].sum(), given)[0])
     torch.testing.assert_close(*outputs)
     assert gradients[1].abs().max() < 1e-5 < gradients[0].abs().max()
+
+
+def test_a_moving_norm_at_full_rate_is_batch_normalisation():
+    value, weights = torch.randn(2, 8, 3, 4, 4, generator=torch.Generator().manual_seed(0)) + 2
+    plain, results = torch.nn.BatchNorm2d(3), []
+    for norm in (MovingNorm(plain, 1, renormalise=False).train(), plain):
+        inputs = [value.clone().requires_grad_(), *base.affine_terms(norm)]
+        output = norm(inputs[0])
+        results.append((output, *torch.autograd.grad((output * weights).sum(), inputs)))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
 
 
 def test_rottas_pool_keeps_quotas_and_refuses_a_worse_newcomer():

@@ -44,7 +44,7 @@ def compare(
     quick: Annotated[
         bool, typer.Option("--quick", help="A preset for tuning: two corruptions, three methods.")
     ] = False,
-    reference: Annotated[Path | None, typer.Option(help="Clean images, for PeTTA.")] = None,
+    reference: Annotated[Path | None, typer.Option(help="Clean images, for us and PeTTA.")] = None,
     teacher: Annotated[str | None, typer.Option(help="Default: ViT-B.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     mcm_capacity: Annotated[int, typer.Option(help="Of a host's cluster.", min=2)] = 64,
@@ -97,6 +97,7 @@ def compare(
         "tuning": wanted.tuning,
         "frames": sum(len(segment.rows) for segment in segments),
         "teacher": teacher,
+        "reference": str(reference.resolve()) if reference else None,
         "seed": seed,
         "mcm": mcm,
     }

@@ -14,7 +14,10 @@ from acclimate.errors import InputError, TrainerError
 
 DEFAULT_PORT = 8470
 ReferenceOption = Annotated[
-    Path | None, typer.Option(help="Home images to test the teacher on, best in class folders.")
+    Path | None,
+    typer.Option(
+        help="Home images, best in class folders. They test the teacher and aid training."
+    ),
 ]
 TeacherOption = Annotated[
     str | None, typer.Option(help="A timm or Hugging Face name or folder. Default: automatic.")
@@ -54,6 +57,7 @@ def serve(
 
     from acclimate.cloud import compute
     from acclimate.cloud.database import Database
+    from acclimate.cloud.guide import Guide
     from acclimate.cloud.server import Server, allow_many_connections, sole_trainer
     from acclimate.cloud.teachers import Reference, choose_teacher, load_teacher
     from acclimate.cloud.trainer import Settings
@@ -78,9 +82,11 @@ def serve(
             workers = ray_workers.RayWorkers(model, partial(load_teacher, bare, labeller.name))
         place = f"Ray, with room for {workers.rounds} at a time" if workers else compute.processor()
         typer.echo(f"Training on {place}")
-        settings = Settings(retention=Retention(round(max_gb * 1e9), keep_days * 86_400))
+        guide = Guide.fit(model, labeller, home.frames) if home else None
+        retention = Retention(round(max_gb * 1e9), keep_days * 86_400)
+        settings = Settings(retention=retention).guided(guide)
         with (
-            server.running(model, database, labeller, settings, workers),
+            server.running(model, database, guide or labeller, settings, workers),
             suppress(KeyboardInterrupt),
         ):
             database.set("url", server.url)

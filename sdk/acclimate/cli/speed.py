@@ -65,7 +65,7 @@ def speed(
         sizes, peak = commands.memory(bundle, taught(), clean, frames=100_000)
         echo(f"MB over 100,000 frames: {', '.join(f'{s:.0f}' for s in sizes)}; peak {peak:.0f}")
     if Part.trainer in parts:
-        seconds, teaching_s = training.seconds_to_publish(model, taught(), clean[:128])
+        seconds, teaching_s = training.seconds_to_publish(model, taught(), clean)
         echo(f"{'128 uploads to a published profile':36}{seconds:8.1f} s")
         echo(f"{'Of that, the teacher':36}{teaching_s:8.1f} s")
     if Part.upkeep in parts:

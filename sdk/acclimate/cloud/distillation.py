@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from acclimate.cloud import losses
+from acclimate.cloud.crops import Crops
+from acclimate.cloud.guide import Guide
 from acclimate.cloud.muon import Muon, size
 from acclimate.cloud.student import Student
 from acclimate.formats.arrays import Array, Floats, Pixels
@@ -34,8 +36,8 @@ class Settings:
     """The loss for diverse frames that do not show every class. Without it, cross-entropy."""
     carried_share: float = 0.5
     """Of the changes in the nearest profile, its own included, from which diverse frames start."""
-    crop: float = 5 / 7
-    """The side of a training crop, as a share of the frame's: half the pixels, half the time."""
+    guide: Guide | None = None
+    """Adds a term to the alignment loss."""
 
 
 def diversity(labels: Floats, classes: int) -> float:
@@ -104,17 +106,19 @@ def distil(
 
     schedule = torch.optim.lr_scheduler.LambdaLR(adam, decay)
     answers = torch.tensor(teacher_logits, device=student.head.device)
-    loss: Callable[[Pixels, Tensor], Tensor] = (
-        losses.Alignment(student, bundle)
-        if wide and settings.align_features
+    aligning = wide and settings.align_features
+    tokens = settings.guide.tokens(frames, checkpoint) if aligning and settings.guide else None
+    loss: Callable[[losses.Batch], Tensor] = (
+        losses.Alignment(student, bundle, settings.guide)
+        if aligning
         else partial(losses.cross_entropy, student, damped=not covered)
     )
 
     student.use_batch_statistics(depth)
     for step, rows in enumerate(batches):
         checkpoint()
-        crops = np.stack([_augmented(frames[row], settings.crop, rng) for row in rows])
-        loss(crops, answers[rows]).backward()
+        chosen, seen = frames[rows], None if tokens is None else tokens[rows]
+        loss(losses.Batch(chosen, Crops.draw(chosen, rng), answers[rows], seen)).backward()
         muon.step(decay(step))
         adam.step()
         adam.zero_grad()
@@ -134,10 +138,3 @@ def _batches(frames: int, epochs: int, max_steps: int, rng: np.random.Generator)
 
 def _group(terms: Sequence[Tensor], rate: float) -> dict[str, object]:
     return {"params": [term.requires_grad_() for term in terms], "lr": rate * size(terms[0])}
-
-
-def _augmented(frame: Pixels, crop: float, rng: np.random.Generator) -> Pixels:
-    """A flip and a crop. No resizing, which would change the noise or blur being learned."""
-    side = max(round(crop * len(frame)), min(len(frame), 128))
-    top, left = rng.integers(0, len(frame) - side + 1, 2)
-    return frame[top : top + side, left : left + side][:, :: rng.choice((1, -1))]

@@ -1,24 +1,36 @@
-"""What a round of distillation minimises, for a batch of frames and the teacher's logits."""
+"""What a round of distillation minimises, given frames and what the teacher saw in them."""
 
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, cosine_similarity, nn
 
+from acclimate.cloud import guide
+from acclimate.cloud.crops import Crops
 from acclimate.cloud.student import Student
 from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.network import EPSILON
 
 TEACHER_TEMPERATURE = 0.5
-_LOGIT_WEIGHT, _STATISTICS_WEIGHT = 1 / 3, 5 / 3
+_LOGIT_WEIGHT, _STATISTICS_WEIGHT, _GUIDE_WEIGHT = 1 / 3, 5 / 3, 2
 _FIRST_LATE_STAGE = 3
 
 
-def cross_entropy(student: Student, frames: Pixels, answers: Tensor, *, damped: bool) -> Tensor:
+class Batch(NamedTuple):
+    frames: Pixels
+    crops: Crops
+    answers: Tensor
+    """The teacher's logits."""
+    tokens: Tensor | None
+    """The guide's, if there is one."""
+
+
+def cross_entropy(student: Student, batch: Batch, *, damped: bool) -> Tensor:
     """If `damped`, the student's own opinion is part of the target."""
-    logits = student(frames)
-    target = answers / TEACHER_TEMPERATURE + damped * logits.detach()
+    logits = student(batch.crops.cut(batch.frames))
+    target = batch.answers / TEACHER_TEMPERATURE + damped * logits.detach()
     return nn.functional.cross_entropy(logits, target.softmax(dim=1))
 
 
@@ -28,12 +40,13 @@ class Alignment:
     Cross-entropy heeds only a frame's top few classes. These terms constrain its whole feature:
     - it turns towards the head's rows for the teacher's answer;
     - its logits turn towards the teacher's, all of them;
-    - the late layers' inputs get the statistics that they have at home.
-    The first and the last take a batch to hold no class in particular.
+    - the late layers' inputs get the statistics that they have at home;
+    - with a guide, each cell of its middle stage turns towards what it would be at home.
+    All but the second take a batch to hold no class in particular.
     """
 
-    def __init__(self, student: Student, bundle: Bundle) -> None:
-        self._student, self._shifts = student, dict[nn.Module, Tensor]()
+    def __init__(self, student: Student, bundle: Bundle, guided_by: guide.Guide | None) -> None:
+        self._student, self._guide, self._shifts = student, guided_by, dict[nn.Module, Tensor]()
         self._rows = student.head - student.head.mean(dim=0)
         mean, variance = map(student.head.new_tensor, (bundle.source.mean, bundle.source.variance))
         for conv, span in bundle.header.network.spans():
@@ -41,12 +54,17 @@ class Alignment:
                 hook = partial(self._note_shift, mean[span], variance[span] + EPSILON)
                 student.units[conv.name].norm.register_forward_pre_hook(hook)
 
-    def __call__(self, frames: Pixels, answers: Tensor) -> Tensor:
-        logits, features = self._student.with_features(frames)
+    def __call__(self, batch: Batch) -> Tensor:
+        stages, answers = self._student.stages(batch.crops.cut(batch.frames)), batch.answers
+        logits, features = self._student.classify(stages[-1]), stages[-1].float().mean(dim=(2, 3))
         by_feature = cosine_similarity(_centred(features, 0), answers.softmax(dim=1) @ self._rows)
         by_logits = cosine_similarity(_centred(logits, 1), _centred(answers, 1))
         shift = torch.stack(list(self._shifts.values())).mean()
-        return _STATISTICS_WEIGHT * shift - (by_feature + _LOGIT_WEIGHT * by_logits).mean()
+        likeness = by_feature + _LOGIT_WEIGHT * by_logits
+        if self._guide and batch.tokens is not None:
+            by_cells = self._guide.likeness(stages[guide.STAGE], batch.tokens, batch.crops)
+            likeness = likeness + _GUIDE_WEIGHT * by_cells
+        return _STATISTICS_WEIGHT * shift - likeness.mean()
 
     def _note_shift(
         self, home_mean: Tensor, home_variance: Tensor, norm: nn.Module, inputs: tuple[Tensor]

@@ -3,7 +3,7 @@
 import logging
 import time
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from acclimate.cloud.activity import Activity
 from acclimate.cloud.archive import Archive
 from acclimate.cloud.catalogue import Catalogue, Condition
 from acclimate.cloud.database import Database
+from acclimate.cloud.guide import Guide
 from acclimate.cloud.rounds import Lesson, Outcome
 from acclimate.cloud.teachers import Teacher
 from acclimate.cloud.uploads import Arrival, Retention, Uploads
@@ -34,6 +35,9 @@ class Settings:
     clusters: memory.Settings = field(default_factory=memory.Settings)
     training: distillation.Settings = field(default_factory=distillation.Settings)
     retention: Retention = field(default_factory=Retention)
+
+    def guided(self, guide: Guide | None) -> "Settings":
+        return replace(self, training=replace(self.training, guide=guide))
 
 
 class _Round(NamedTuple):

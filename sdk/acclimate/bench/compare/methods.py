@@ -17,6 +17,7 @@ from acclimate.bench.baselines.hosts.pools import Mcm
 from acclimate.bench.compare.ours import Acclimate, MdcsSelector, PlainTeacher, RandomSelector
 from acclimate.bench.simulation import RememberingTeacher
 from acclimate.cloud import distillation, memory
+from acclimate.cloud.guide import Guide
 from acclimate.cloud.student import Student
 from acclimate.cloud.teachers import Teacher
 from acclimate.cloud.teachers.classifier import imagenet_aliases
@@ -43,6 +44,11 @@ class Kit:
     def teacher(self) -> Teacher:
         return self.load_teacher()
 
+    @cached_property
+    def guide(self) -> Guide | None:
+        home = self.reference
+        return None if home is None else Guide.fit(self.bundle, self.teacher, home)
+
     def frozen_teacher(self) -> Teacher:
         return RememberingTeacher(self.teacher, self.cache)
 
@@ -56,8 +62,17 @@ class Kit:
 Make = Callable[[Kit], Method]
 
 
-def _ours(**options: Any) -> Make:
-    return lambda kit: Acclimate(kit.bundle, kit.frozen_teacher(), kit.seed, **options)
+def _ours(
+    settings: Settings | None = None,
+    wrap: Callable[[Teacher], Teacher] = lambda teacher: teacher,
+    **options: Any,
+) -> Make:
+    def make(kit: Kit) -> Method:
+        guided = (settings or Settings()).guided(kit.guide)
+        teacher = wrap(RememberingTeacher(kit.guide or kit.teacher, kit.cache))
+        return Acclimate(kit.bundle, teacher, kit.seed, guided, **options)
+
+    return make
 
 
 def _trained(**settings: Any) -> Make:
@@ -110,9 +125,8 @@ METHODS: dict[str, Make] = {
     "acclimate-random-uploads": lambda kit: _ours(new_selector=partial(RandomSelector, kit.rng()))(
         kit
     ),
-    "acclimate-plain-teacher": lambda kit: Acclimate(
-        kit.bundle, PlainTeacher.of(kit.frozen_teacher()), kit.seed
-    ),
+    "acclimate-plain-teacher": _ours(wrap=PlainTeacher.of),
+    "acclimate-no-guide": lambda kit: Acclimate(kit.bundle, kit.frozen_teacher(), kit.seed),
     "acclimate-cross-entropy": _trained(align_features=False),
     "acclimate-70-steps": _trained(max_steps=70),
     "acclimate-affine-only": _trained(convolution_rate=0),

@@ -13,7 +13,9 @@ import numpy as np
 
 from acclimate.bench.evaluation.footage import Clip, Shot
 from acclimate.bench.simulation import Cloud, Device
+from acclimate.cloud.guide import Guide
 from acclimate.cloud.teachers import Teacher
+from acclimate.cloud.trainer import Settings
 from acclimate.device.adapter import Served
 from acclimate.device.backends import open_backend
 from acclimate.device.conditions import HOME
@@ -84,6 +86,7 @@ def replay(
     bundle: Bundle,
     clips: Sequence[Clip],
     teacher: Teacher | None,
+    guide: Guide | None = None,
     progress: Callable[[Iterable[Shot], str], Iterable[Shot]] = lambda steps, _: steps,
 ) -> Replay:
     """One camera sees the clips in turn. Each frame is answered before it is learned from.
@@ -104,7 +107,7 @@ def replay(
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        cloud = Cloud(bundle, teacher, folder, seed=0) if teacher else None
+        cloud = Cloud(bundle, teacher, folder, 0, Settings().guided(guide)) if teacher else None
         alone, taught = Device(bundle, backend), Device(bundle, backend, cloud)
         for part in (cloud, alone, taught):
             if part:

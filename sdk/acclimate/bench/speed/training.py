@@ -6,18 +6,24 @@ from pathlib import Path
 
 from acclimate.bench.shifts import shifted
 from acclimate.bench.simulation import Cloud, uploads_of
+from acclimate.cloud.guide import Guide
 from acclimate.cloud.teachers import Teacher
+from acclimate.cloud.trainer import Settings
 from acclimate.errors import InputError
 from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
 
+_UPLOADS = 128
+
 
 def seconds_to_publish(bundle: Bundle, teacher: Teacher, clean: Pixels) -> tuple[float, float]:
     """Until the last round on the frames has ended, and the teacher's part of that."""
-    night = [shifted(frame, "low_light", 5, seed) for seed, frame in enumerate(clean)]
+    night = [shifted(frame, "low_light", 5, seed) for seed, frame in enumerate(clean[:_UPLOADS])]
+    guide = Guide.fit(bundle, teacher, clean[_UPLOADS:])
     uploads = [upload.encode() for upload in uploads_of(bundle, night)]
     with tempfile.TemporaryDirectory() as folder:
-        cloud, start = Cloud(bundle, teacher, Path(folder), seed=0), time.perf_counter()
+        cloud = Cloud(bundle, guide or teacher, Path(folder), 0, Settings().guided(guide))
+        start = time.perf_counter()
         for upload in uploads:
             cloud.upload(upload)
         cloud.work(60)

@@ -19,6 +19,8 @@ from acclimate.formats.folders import list_images, random_order, read_first
 from acclimate.formats.labels import folder_labels, listed
 
 IMAGENET_TEACHER = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
+HOME_FRAMES = 256
+"""The fewest reference images that are read, if there are as many."""
 _MIN_FRAMES, _TEST_FRAMES, _FITTING_FRAMES = 16, 96, (384, 2048)
 _MAX_DEFICIT = 0.05
 _MIN_AGREEMENT = 0.8
@@ -36,7 +38,7 @@ class Reference:
         """Labelled if it has class folders. Classes then take turns, so any prefix is balanced."""
         paths = list_images(folder)
         labels, order = folder_labels(folder, paths, header), random_order(len(paths))
-        count = _TEST_FRAMES
+        count = HOME_FRAMES
         if labelled := [row for row in order if labels[row] is not None]:
             turns: Counter[int | None] = Counter()
             ranks = {}
