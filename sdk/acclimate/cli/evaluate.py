@@ -62,7 +62,7 @@ def evaluate(
     home = Reference.read(reference, model.header) if reference else None
     labeller = choose_teacher(model, teacher, home, say)
     guide = Guide.fit(model, labeller, home.frames) if labeller and home else None
-    result = replay(model, clips, guide or labeller, guide, progress)
+    result = replay(model, clips, labeller, guide, progress)
     summary = summarise(result, clips, classes, labeller.name if labeller else None)
     _print(summary)
     if json_path:

@@ -107,7 +107,8 @@ def replay(
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        cloud = Cloud(bundle, teacher, folder, 0, Settings().guided(guide)) if teacher else None
+        settings = Settings().guided(guide)
+        cloud = Cloud(bundle, guide or teacher, folder, 0, settings) if teacher else None
         alone, taught = Device(bundle, backend), Device(bundle, backend, cloud)
         for part in (cloud, alone, taught):
             if part:
