@@ -40,9 +40,9 @@ class Settings:
     """Adds a term to the alignment loss."""
 
 
-def diversity(labels: Floats, classes: int) -> float:
+def diversity(labels: Array, classes: int) -> float:
     """0 if the frames show one class, 1 if they show most classes or several dozen."""
-    counts = np.bincount(labels.astype(int))
+    counts = np.bincount(labels)
     return breadth(counts.sum() ** 2 / (counts**2).sum(), classes)
 
 
@@ -51,9 +51,9 @@ def breadth(effective: float, classes: int) -> float:
     return float(np.clip((effective - 1) / (min(0.7 * classes, 40) - 1), 0, 1))
 
 
-def covers(labels: Floats, classes: int) -> bool:
+def covers(labels: Array, classes: int) -> bool:
     """Whether nearly every class has examples, so that training cannot leave one behind."""
-    counts = np.bincount(labels.astype(int), minlength=classes)
+    counts = np.bincount(labels, minlength=classes)
     return bool((counts >= 2).mean() > 0.8)
 
 

@@ -44,4 +44,4 @@ def _evened(matrix: Tensor) -> Tensor:
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
         matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
-    return matrix / (size(matrix) + 1e-9)
+    return matrix / (matrix.square().mean().sqrt() + 1e-9)  # `size` would wait for a GPU

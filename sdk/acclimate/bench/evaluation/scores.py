@@ -46,8 +46,9 @@ def summarise(
         sources.append(
             {"name": clip.name, "shuffled": clip.shuffled, **score(part), "second_half": late}
         )
-        step = max(scored.sum() // _TIME_STEPS, _MIN_STEP_FRAMES)
-        for block in np.array_split(part, max(scored[part].sum() // step, 1)) if len(part) else ():
+        step = max(int(scored.sum()) // _TIME_STEPS, _MIN_STEP_FRAMES)
+        blocks = max(int(scored[part].sum()) // step, 1)
+        for block in np.array_split(part, blocks) if len(part) else ():
             timeline.append({"start": int(block[0]), **score(block)})
     changed = scored[:, None] & (right != right[:, :1])
     times = np.array([row.ms for row in rows])
