@@ -48,7 +48,6 @@ def evaluate(
     from acclimate.bench.evaluation.report import page
     from acclimate.bench.evaluation.scores import summarise
     from acclimate.cloud.compute import keep_freed_memory
-    from acclimate.cloud.guide import Guide
     from acclimate.cloud.teachers import Reference, choose_teacher
 
     keep_freed_memory()
@@ -61,8 +60,7 @@ def evaluate(
 
     home = Reference.read(reference, model.header) if reference else None
     labeller = choose_teacher(model, teacher, home, say)
-    guide = Guide.fit(model, labeller, home.frames) if labeller and home else None
-    result = replay(model, clips, labeller, guide, progress)
+    result = replay(model, clips, labeller, home.frames if home else None, progress)
     summary = summarise(result, clips, classes, labeller.name if labeller else None)
     _print(summary)
     if json_path:

@@ -57,7 +57,6 @@ def serve(
 
     from acclimate.cloud import compute
     from acclimate.cloud.database import Database
-    from acclimate.cloud.guide import Guide
     from acclimate.cloud.server import Server, allow_many_connections, sole_trainer
     from acclimate.cloud.teachers import Reference, choose_teacher, load_teacher
     from acclimate.cloud.trainer import Settings
@@ -82,11 +81,11 @@ def serve(
             workers = ray_workers.RayWorkers(model, partial(load_teacher, bare, labeller.name))
         place = f"Ray, with room for {workers.rounds} at a time" if workers else compute.processor()
         typer.echo(f"Training on {place}")
-        guide = Guide.fit(model, labeller, home.frames) if home else None
         retention = Retention(round(max_gb * 1e9), keep_days * 86_400)
-        settings = Settings(retention=retention).guided(guide)
+        frames = home.frames if home else None
+        labeller, settings = Settings(retention=retention).informed(model, labeller, frames)
         with (
-            server.running(model, database, guide or labeller, settings, workers),
+            server.running(model, database, labeller, settings, workers),
             suppress(KeyboardInterrupt),
         ):
             database.set("url", server.url)

@@ -12,13 +12,14 @@ from torch import Tensor
 from acclimate.cloud import losses
 from acclimate.cloud.crops import Crops
 from acclimate.cloud.guide import Guide
+from acclimate.cloud.imitation import Imitation
 from acclimate.cloud.muon import Muon, size
 from acclimate.cloud.student import Student
 from acclimate.formats.arrays import Array, Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.network import STAGES, Parameters
 
-_BATCH = 16
+_BATCH, _PAIRS = 16, 8
 _MIN_STEPS = 14
 _EPOCHS, _ALIGNING_EPOCHS = 4, 9
 
@@ -38,6 +39,8 @@ class Settings:
     """Of the changes in the nearest profile, its own included, from which diverse frames start."""
     guide: Guide | None = None
     """Adds a term to the alignment loss."""
+    home: Pixels | None = None
+    """Images of many classes, from which to imitate the condition. They add another."""
 
 
 def diversity(labels: Array, classes: int) -> float:
@@ -60,6 +63,12 @@ def covers(labels: Array, classes: int) -> bool:
 def depth_for(diversity: float) -> int:
     """How many stages get new statistics. In the last they would subtract a shared class."""
     return STAGES if diversity > 0.6 else STAGES - 1
+
+
+def is_varied(bundle: Bundle, home: Pixels) -> bool:
+    """Whether these images could join a batch without giving it a class in particular."""
+    labels = Student(bundle, bundle.source).logits(home).argmax(axis=1)
+    return depth_for(diversity(labels, len(bundle.header.classes))) == STAGES
 
 
 def carried(parameters: Parameters, source: Parameters, share: float) -> Parameters:
@@ -108,6 +117,8 @@ def distil(
     answers = torch.tensor(teacher_logits, device=student.head.device)
     aligning = wide and settings.align_features
     tokens = settings.guide.tokens(frames, checkpoint) if aligning and settings.guide else None
+    home = settings.home if aligning else None
+    imitation = None if home is None else Imitation(home, frames, rng)
     loss: Callable[[losses.Batch], Tensor] = (
         losses.Alignment(student, bundle, settings.guide)
         if aligning
@@ -118,7 +129,8 @@ def distil(
     for step, rows in enumerate(batches):
         checkpoint()
         chosen, seen = frames[rows], None if tokens is None else tokens[rows]
-        loss(losses.Batch(chosen, Crops.draw(chosen, rng), answers[rows], seen)).backward()
+        pairs = imitation.draw(_PAIRS) if imitation else None
+        loss(losses.Batch(chosen, Crops.draw(chosen, rng), answers[rows], seen, pairs)).backward()
         muon.step(decay(step))
         adam.step()
         adam.zero_grad()

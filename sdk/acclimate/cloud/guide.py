@@ -21,9 +21,8 @@ from torch.nn import functional
 
 from acclimate.cloud.compute import processor
 from acclimate.cloud.crops import Crops
-from acclimate.cloud.student import Student
+from acclimate.cloud.student import Student, cells
 from acclimate.cloud.teachers import ClassifierTeacher, Teacher
-from acclimate.cloud.teachers.choice import HOME_FRAMES
 from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
 
@@ -50,7 +49,7 @@ class Guide:
     def fit(cls, bundle: Bundle, teacher: Teacher, home: Pixels) -> "Guide | None":
         """`None` unless the teacher is a timm ViT."""
         if isinstance(teacher, ClassifierTeacher) and type(teacher.model) is VisionTransformer:
-            return cls(bundle, teacher, home[:HOME_FRAMES])
+            return cls(bundle, teacher, home)
         return None
 
     def features(self, frames: Pixels) -> Floats:
@@ -82,7 +81,7 @@ class Guide:
         """For each crop, the cosine of the student's `maps` with what the `tokens` foretell."""
         matrices = self._matrices.to(maps.device)[crops.mirrored.astype(int)]
         wanted = _sampled(tokens, crops, maps) @ matrices
-        return torch.cosine_similarity(_cells(maps).flatten(1), wanted.flatten(1))
+        return torch.cosine_similarity(cells(maps).flatten(1), wanted.flatten(1))
 
 
 def _key(frame: Pixels) -> bytes:
@@ -108,21 +107,15 @@ def _regression(student: Student, home: Pixels, tokens: Tensor, *, mirrored: boo
         maps = student.stages(crops.cut(frames))[STAGE]
         inputs = _sampled(tokens[start : start + _BATCH], crops, maps).flatten(0, 1)
         gram = gram + inputs.T @ inputs
-        products = products + inputs.T @ _cells(maps).flatten(0, 1)
+        products = products + inputs.T @ cells(maps).flatten(0, 1)
     gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-6)
     matrix: Tensor = torch.linalg.solve(gram, products)
     return matrix
 
 
 def _sampled(tokens: Tensor, crops: Crops, maps: Tensor) -> Tensor:
-    """The tokens at each cell of the crops' `maps`, shaped as `_cells`."""
+    """The tokens at each cell of the crops' `maps`, shaped as `cells`."""
     places = torch.tensor(crops.centres(maps.shape[-1]), device=maps.device)
     grid = tokens.to(maps.device, torch.float32).mT.unflatten(2, (math.isqrt(tokens.shape[1]), -1))
     sampled = functional.grid_sample(grid, places, padding_mode="border", align_corners=False)
     return sampled.flatten(2).mT
-
-
-def _cells(maps: Tensor) -> Tensor:
-    """Shaped (frames, cells, channels), less their mean."""
-    cells = maps.float().flatten(2).mT
-    return cells - cells.mean(dim=(0, 1))

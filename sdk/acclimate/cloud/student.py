@@ -104,6 +104,12 @@ class Student(nn.Module):
         return Parameters(*vectors, {name: delta for name, delta in deltas.items() if delta.any()})
 
 
+def cells(maps: Tensor) -> Tensor:
+    """A stage's output, shaped (frames, cells, channels), less its mean."""
+    values = maps.float().flatten(2).mT
+    return values - values.mean(dim=(0, 1))
+
+
 def _pool(pool: Pool, value: Tensor) -> Tensor:
     window = pool.kernel, pool.stride, pool.padding
     if pool.mode == "max":

@@ -16,9 +16,11 @@ from acclimate.cloud.database import Database
 from acclimate.cloud.guide import Guide
 from acclimate.cloud.rounds import Lesson, Outcome
 from acclimate.cloud.teachers import Teacher
+from acclimate.cloud.teachers.choice import HOME_FRAMES
 from acclimate.cloud.uploads import Arrival, Retention, Uploads
 from acclimate.cloud.workers import LocalWorkers, Workers
 from acclimate.formats import profile
+from acclimate.formats.arrays import Pixels
 from acclimate.formats.bundle import Bundle
 
 _REST_S = 600.0  # after a round that failed, so that it cannot hold up the other conditions
@@ -36,8 +38,17 @@ class Settings:
     training: distillation.Settings = field(default_factory=distillation.Settings)
     retention: Retention = field(default_factory=Retention)
 
-    def guided(self, guide: Guide | None) -> "Settings":
-        return replace(self, training=replace(self.training, guide=guide))
+    def informed(
+        self, bundle: Bundle, teacher: Teacher, home: Pixels | None
+    ) -> tuple[Teacher, "Settings"]:
+        """The teacher to label with, and these settings with what reference images can add."""
+        if home is None:
+            return teacher, self
+        home = home[:HOME_FRAMES]
+        guide = Guide.fit(bundle, teacher, home)
+        varied = home if distillation.is_varied(bundle, home) else None
+        training = replace(self.training, guide=guide, home=varied)
+        return guide or teacher, replace(self, training=training)
 
 
 class _Round(NamedTuple):

@@ -40,7 +40,7 @@ def _patterns() -> Floats:
 
 _LUMA_PATTERNS = _patterns()
 _CHROMA_PATTERNS = _LUMA_PATTERNS[:, [0, 1, 7, 3, 21, 6, 42, 48]].copy()
-_COLOURS = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype("f4")
+COLOURS = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype("f4")
 """From RGB to luma and two colour differences."""
 
 
@@ -67,7 +67,7 @@ def describe(frame: Pixels) -> Look:
         (count, count, _PATCH), f"V{3 * _PATCH}", frame, 0, (stride * row, stride * 3, row)
     )
     pixels = lines.copy().view(np.uint8).reshape(-1, _PATCH**2, 3).astype(np.float32)
-    luma, *chroma = cv2.split(cv2.transform(pixels, _COLOURS))
+    luma, *chroma = cv2.split(cv2.transform(pixels, COLOURS))
     # One small product per row of the grid: a single large one would wake the BLAS threads,
     # which then compete with the runtime's.
     tones = (luma.reshape(count, count, -1) @ _LUMA_PATTERNS).reshape(len(pixels), -1)

@@ -1,7 +1,7 @@
 """Every method and ablation, by name."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,7 @@ from acclimate.bench.baselines.hosts import petta, resitta, rotta
 from acclimate.bench.baselines.hosts.pools import Mcm
 from acclimate.bench.compare.ours import Acclimate, MdcsSelector, PlainTeacher, RandomSelector
 from acclimate.bench.simulation import RememberingTeacher
-from acclimate.cloud import distillation, memory
-from acclimate.cloud.guide import Guide
+from acclimate.cloud import memory
 from acclimate.cloud.student import Student
 from acclimate.cloud.teachers import Teacher
 from acclimate.cloud.teachers.classifier import imagenet_aliases
@@ -44,11 +43,6 @@ class Kit:
     def teacher(self) -> Teacher:
         return self.load_teacher()
 
-    @cached_property
-    def guide(self) -> Guide | None:
-        home = self.reference
-        return None if home is None else Guide.fit(self.bundle, self.teacher, home)
-
     def frozen_teacher(self) -> Teacher:
         return RememberingTeacher(self.teacher, self.cache)
 
@@ -64,19 +58,21 @@ Make = Callable[[Kit], Method]
 
 def _ours(
     settings: Settings | None = None,
+    training: Mapping[str, Any] | None = None,
     wrap: Callable[[Teacher], Teacher] = lambda teacher: teacher,
     **options: Any,
 ) -> Make:
     def make(kit: Kit) -> Method:
-        guided = (settings or Settings()).guided(kit.guide)
-        teacher = wrap(RememberingTeacher(kit.guide or kit.teacher, kit.cache))
-        return Acclimate(kit.bundle, teacher, kit.seed, guided, **options)
+        teacher, chosen = (settings or Settings()).informed(kit.bundle, kit.teacher, kit.reference)
+        chosen = replace(chosen, training=replace(chosen.training, **(training or {})))
+        teacher = wrap(RememberingTeacher(teacher, kit.cache))
+        return Acclimate(kit.bundle, teacher, kit.seed, chosen, **options)
 
     return make
 
 
 def _trained(**settings: Any) -> Make:
-    return _ours(settings=Settings(training=distillation.Settings(**settings)))
+    return _ours(training=settings)
 
 
 def _caa(**pieces: bool) -> Make:
@@ -126,7 +122,8 @@ METHODS: dict[str, Make] = {
         kit
     ),
     "acclimate-plain-teacher": _ours(wrap=PlainTeacher.of),
-    "acclimate-no-guide": lambda kit: Acclimate(kit.bundle, kit.frozen_teacher(), kit.seed),
+    "acclimate-no-guide": _trained(guide=None),
+    "acclimate-no-imitation": _trained(home=None),
     "acclimate-cross-entropy": _trained(align_features=False),
     "acclimate-70-steps": _trained(max_steps=70),
     "acclimate-affine-only": _trained(convolution_rate=0),

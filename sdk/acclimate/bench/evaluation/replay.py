@@ -13,7 +13,6 @@ import numpy as np
 
 from acclimate.bench.evaluation.footage import Clip, Shot
 from acclimate.bench.simulation import Cloud, Device
-from acclimate.cloud.guide import Guide
 from acclimate.cloud.teachers import Teacher
 from acclimate.cloud.trainer import Settings
 from acclimate.device.adapter import Served
@@ -86,7 +85,7 @@ def replay(
     bundle: Bundle,
     clips: Sequence[Clip],
     teacher: Teacher | None,
-    guide: Guide | None = None,
+    home: Pixels | None = None,
     progress: Callable[[Iterable[Shot], str], Iterable[Shot]] = lambda steps, _: steps,
 ) -> Replay:
     """One camera sees the clips in turn. Each frame is answered before it is learned from.
@@ -107,8 +106,10 @@ def replay(
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        settings = Settings().guided(guide)
-        cloud = Cloud(bundle, guide or teacher, folder, 0, settings) if teacher else None
+        cloud = None
+        if teacher:
+            labeller, settings = Settings().informed(bundle, teacher, home)
+            cloud = Cloud(bundle, labeller, folder, 0, settings)
         alone, taught = Device(bundle, backend), Device(bundle, backend, cloud)
         for part in (cloud, alone, taught):
             if part:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from acclimate.bench.shifts import shifted
 from acclimate.bench.simulation import Cloud, uploads_of
-from acclimate.cloud.guide import Guide
 from acclimate.cloud.teachers import Teacher
 from acclimate.cloud.trainer import Settings
 from acclimate.errors import InputError
@@ -19,10 +18,10 @@ _UPLOADS = 128
 def seconds_to_publish(bundle: Bundle, teacher: Teacher, clean: Pixels) -> tuple[float, float]:
     """Until the last round on the frames has ended, and the teacher's part of that."""
     night = [shifted(frame, "low_light", 5, seed) for seed, frame in enumerate(clean[:_UPLOADS])]
-    guide = Guide.fit(bundle, teacher, clean[_UPLOADS:])
+    teacher, settings = Settings().informed(bundle, teacher, clean[_UPLOADS:])
     uploads = [upload.encode() for upload in uploads_of(bundle, night)]
     with tempfile.TemporaryDirectory() as folder:
-        cloud = Cloud(bundle, guide or teacher, Path(folder), 0, Settings().guided(guide))
+        cloud = Cloud(bundle, teacher, Path(folder), 0, settings)
         start = time.perf_counter()
         for upload in uploads:
             cloud.upload(upload)
