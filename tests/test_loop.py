@@ -14,7 +14,9 @@ from acclimate.cloud import catalogue, memory
 from acclimate.cloud.trainer import Settings
 from acclimate.device.selection import BUDGET
 from acclimate.formats import signing
+from acclimate.formats.descriptor import describe
 from acclimate.formats.profile import Profile
+from acclimate.formats.upload import Upload
 from world import serve
 
 NIGHT = world.stream(800, seed=13, shift=world.night)[0]
@@ -72,6 +74,23 @@ def test_the_trainer_beats_the_device_alone_within_the_budget(learned, new_devic
     serve(alone, NIGHT[:200])
     assert 1 - accuracy < 0.7 * np.mean(serve(alone, TEST)[0] != LABELS)
     assert taught == uploads <= BUDGET
+
+
+@pytest.mark.parametrize("private_every", [3, 1000])
+def test_uploads_begin_with_the_frames_that_opened_the_condition(
+    cloud, new_device, monkeypatch, private_every
+):
+    sent, device = [], new_device(cloud)
+    monkeypatch.setattr(cloud, "upload", lambda data: sent.append(Upload.decode(data)))
+    serve(device, world.stream(40, seed=15)[0])
+    private = np.arange(128) % private_every == private_every - 1
+    for frame, withheld in zip(NIGHT, private, strict=False):
+        device.serve(frame, private=withheld)
+    looks = [tuple(describe(frame).descriptor.tolist()) for frame in NIGHT[:128]]
+    rows = [looks.index(upload.header.frame_descriptor) for upload in sent]
+    assert rows[0] == 0
+    assert not private[rows].any()
+    assert len(set(rows)) == len(rows) >= max(64, 0.95 * (~private[: rows[-1]]).sum())
 
 
 def test_a_second_device_gets_the_profile_without_uploading(learned, fleet, new_device):

@@ -58,3 +58,11 @@ def test_a_looped_recording_is_chosen_from_once(backend):
         if full := selector.offer(candidate):
             chosen += [c.frame.tobytes() for c in selector.choose(full, backend.source)]
     assert sorted(chosen) == sorted(frame.tobytes() for frame in FRAMES)
+
+
+def test_held_frames_wait_and_only_the_latest_are_kept():
+    selector, frames = Selector(), world.stream(61, seed=12)[0]
+    *held, last = (Candidate(f, thumbnail(f), np.zeros(1), Output(EVEN, EVEN)) for f in frames)
+    assert not any(selector.offer(candidate, hold=True) for candidate in held)
+    released = [candidate.frame for _ in range(3) for candidate in selector.offer(last)]
+    assert np.array_equal(released, frames[-48:])

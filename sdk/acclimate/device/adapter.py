@@ -1,6 +1,7 @@
 """The device's loop: route a frame, serve it, and learn from it if there is anything to learn."""
 
 import logging
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,12 +19,13 @@ from acclimate.device.reservoir import CAPACITY, Reservoir
 from acclimate.device.state import conditions_file, decode_conditions, encode_conditions
 from acclimate.device.uplink import Uplink
 from acclimate.formats import upload
-from acclimate.formats.arrays import Pixels
+from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.descriptor import RADIUS, describe
 from acclimate.formats.thumbnail import thumbnail
 
 _MAX_COLLECTING = 2  # conditions whose frames are held, the most recent
+_RECENT_FRAMES = 24  # as many as it takes to notice a change
 _SAVE_INTERVAL_FRAMES = 256
 _log = logging.getLogger("acclimate")
 
@@ -32,6 +34,13 @@ class Served(NamedTuple):
     output: Output
     condition: str
     fault: Fault | None
+
+
+class _Seen(NamedTuple):
+    frame: Pixels
+    descriptor: Floats
+    output: Output
+    private: bool
 
 
 @dataclass
@@ -68,6 +77,7 @@ class Adapter:
         self._faults = FaultDetector()
         self._work: dict[Condition, _Work] = {}
         self._reservoirs: dict[Condition, Reservoir] = {}
+        self._recent: deque[_Seen] = deque(maxlen=_RECENT_FRAMES)
         self._changed, self._frames_since_save = False, _SAVE_INTERVAL_FRAMES
         self._watch()
         shelf.adopt(shelf.stored(shelf.missing()))
@@ -84,24 +94,23 @@ class Adapter:
             return Served(self._models.source.model(frame), self._models.source.name, fault)
         condition = self.bank.route(look.descriptor)
         if self.bank.revision != self._revision:
+            opened = [other for other in self.bank.conditions if other not in self._work]
             self._watch()
             self._follow_fleet()
             self._restore_in_background()
+            for other in opened:
+                self._catch_up(other)
         work = self._work.get(condition)
         loaded = self._models.choose(condition, work.profile if work else None, frame)
         output = loaded.model(frame)
         if condition is self.bank.home and self._faults.usable:
             unsure = output.probabilities.max() < self._bundle.header.low_confidence
             self.bank.note_answer_at_home(unsure=bool(unsure))
-        if work and self._faults.usable and self.bank.explains(condition):
-            self._audit(loaded, frame, output)
-            uploading = not private and self._wants_uploads(condition)
-            if uploading or condition.refitting:
-                candidate = selection.Candidate(frame, thumbnail(frame), look.descriptor, output)
-                if condition.refitting:
-                    self._collect(condition, candidate)
-                if uploading:
-                    self._select(condition, candidate, loaded)
+        if self._faults.usable:
+            self._recent.append(seen := _Seen(frame, look.descriptor, output, private))
+            if work and self.bank.explains(condition):
+                self._audit(loaded, frame, output)
+                self._learn(condition, seen, loaded)
         self._frames_since_save += 1
         if self._changed and self._frames_since_save > _SAVE_INTERVAL_FRAMES:
             self._save_in_background()
@@ -180,13 +189,26 @@ class Adapter:
         if loaded.guard.wants_audit() and not self._jobs.busy("audit"):
             self._jobs.submit("audit", "quick", lambda: source(frame), judge)
 
-    def _wants_uploads(self, condition: Condition) -> bool:
-        return (
-            condition.needs_help
-            and condition.uploads < self._work[condition].wanted_frames
-            and self._uplink.has_room
-            and not self._jobs.busy("select")
-        )
+    def _catch_up(self, condition: Condition) -> None:
+        """The frames that showed a condition to be new are the first that it learns from."""
+        for seen in self._recent:
+            if self.bank.nearest(seen.descriptor) is condition:
+                self._learn(condition, seen, self._models.source)
+
+    def _learn(self, condition: Condition, seen: _Seen, loaded: Loaded) -> None:
+        work = self._work[condition]
+        # While refits go on, one of them may yet show that help is needed.
+        may_need_help = condition.needs_help or condition.refitting
+        if not (wanted := may_need_help and condition.uploads < work.wanted_frames):
+            work.selector.drop_window()
+        selecting = wanted and not seen.private and self._uplink.has_room
+        if selecting or condition.refitting:
+            small = thumbnail(seen.frame)
+            candidate = selection.Candidate(seen.frame, small, seen.descriptor, seen.output)
+            if condition.refitting:
+                self._collect(condition, candidate)
+            if selecting:
+                self._select(condition, candidate, loaded)
 
     def _collect(self, condition: Condition, candidate: selection.Candidate) -> None:
         reservoir = self._reservoirs.pop(condition, None) or Reservoir(self._rng)
@@ -240,9 +262,11 @@ class Adapter:
         for earlier in self.bank.conditions[:-_MAX_COLLECTING]:
             self._work[earlier].selector.drop_window()
         selector, model_id = self._work[condition].selector, self._bundle.header.model_id
-        if not (window := selector.offer(candidate)):
+        hold = not condition.needs_help or self._jobs.busy("select")
+        if not (window := selector.offer(candidate, hold=hold)):
             return
-        centre, room = tuple(condition.descriptor.tolist()), selection.BUDGET - condition.uploads
+        centre = tuple(condition.descriptor.tolist())
+        room = self._work[condition].wanted_frames - condition.uploads
 
         def work() -> list[bytes]:
             return [

@@ -117,6 +117,10 @@ class Bank:
         """From the last frame to the condition's centre, squared."""
         return float(self._distances[self._rows.index(condition)])
 
+    def nearest(self, descriptor: Floats) -> Condition:
+        """By this descriptor alone, whatever frames came before."""
+        return self._rows[np.square(self._centres - self._whiten(descriptor)).sum(axis=1).argmin()]
+
     def visits(self, condition: Condition, frames: int = 16) -> int:
         """How many of the last few frames belonged to the condition."""
         return sum(entry[2] is condition for entry in list(self._recent)[-frames:])

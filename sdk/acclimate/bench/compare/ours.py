@@ -74,7 +74,7 @@ class MdcsSelector(Selector):
         first = np.stack([c.output.probabilities for c in window])
         second = np.stack([model(c.frame[:, ::-1].copy()).probabilities for c in window])
         ranked = np.argsort(-mdcs.score(first, second, distances))
-        return super().choose(_better_part(window, ranked), model)
+        return _better_part(window, ranked)
 
 
 class RandomSelector(Selector):
