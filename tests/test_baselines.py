@@ -65,6 +65,15 @@ def test_lame_pulls_a_run_together(kit):
     assert lame > frozen or frozen == 64
 
 
+def test_only_cema_on_batch_statistics_follows_a_change_that_it_does_not_upload(kit):
+    def accuracy(name):
+        method, withheld = METHODS[name](kit), np.ones(64, bool)
+        method(world.stream(64, seed=30)[0], withheld)
+        return np.mean(method(BATCHES[0], withheld).argmax(axis=1) == LABELS[:64])
+
+    assert accuracy("cema-batch-statistics") > accuracy("cema") + 0.2
+
+
 def test_private_frames_never_reach_a_cloud(kit, vit):
     for method in (
         METHODS["cema"](kit),

@@ -22,8 +22,13 @@ _MIN_REPLAY, _MAX_REPLAY = 256, 10_000
 
 
 class Cema(base.Method):
-    def __init__(self, student: Student, teacher: Teacher, rng: np.random.Generator) -> None:
+    """Its statistics move at `rate`, on the cloud's batches. With 1, every batch uses its own."""
+
+    def __init__(
+        self, student: Student, teacher: Teacher, rng: np.random.Generator, rate: float = 0.1
+    ) -> None:
         super().__init__()
+        self._rate = rate
         self._student, self._teacher, self._rng, self._filter = student, teacher, rng, Filter()
         self._norms = use_moving_norms(student, 1, renormalise=True)
         self._optimiser = torch.optim.SGD(base.affine_terms(student), lr=2.5e-3, momentum=0.9)
@@ -31,11 +36,11 @@ class Cema(base.Method):
         self._replay: deque[tuple[Pixels, Floats]] = deque(maxlen=_MAX_REPLAY)
 
     def step(self, frames: Pixels, public: Array) -> Tensor:
-        seeding = self._norms[0].rate == 1  # the first batch gives the statistics
+        own_statistics = self._norms[0].rate == 1  # as it always is on the first batch
         with torch.no_grad():
-            logits = self._student.train(seeding).forward(frames)
+            logits = self._student.train(own_statistics).forward(frames)
         for norm in self._norms:
-            norm.rate = 0.1
+            norm.rate = self._rate
         uploads = frames[self._filter(logits).cpu().numpy() & public]
         with self.in_the_cloud(uploads):
             if len(uploads):

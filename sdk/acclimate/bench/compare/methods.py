@@ -43,6 +43,11 @@ class Kit:
     def teacher(self) -> Teacher:
         return self.load_teacher()
 
+    @cached_property
+    def informed(self) -> tuple[Teacher, Settings]:
+        """Acclimate's teacher and settings. Its variants share them: a guide is slow to fit."""
+        return Settings().informed(self.bundle, self.teacher, self.reference)
+
     def frozen_teacher(self) -> Teacher:
         return RememberingTeacher(self.teacher, self.cache)
 
@@ -63,8 +68,8 @@ def _ours(
     **options: Any,
 ) -> Make:
     def make(kit: Kit) -> Method:
-        teacher, chosen = (settings or Settings()).informed(kit.bundle, kit.teacher, kit.reference)
-        chosen = replace(chosen, training=replace(chosen.training, **(training or {})))
+        teacher, usual = kit.informed
+        chosen = replace(settings or usual, training=replace(usual.training, **(training or {})))
         teacher = wrap(RememberingTeacher(teacher, kit.cache))
         return Acclimate(kit.bundle, teacher, kit.seed, chosen, **options)
 
@@ -103,6 +108,9 @@ METHODS: dict[str, Make] = {
     "lame": lambda kit: lame.Lame(kit.student()),
     "roid": lambda kit: roid.Roid(kit.student()),
     "cema": lambda kit: cema.Cema(kit.student(), kit.frozen_teacher(), kit.rng()),
+    "cema-batch-statistics": lambda kit: cema.Cema(
+        kit.student(), kit.frozen_teacher(), kit.rng(), rate=1
+    ),
     **{
         name + suffix: partial(_host, name, clusters=bool(suffix))
         for name in ("rotta", "petta", "resitta")
