@@ -138,7 +138,10 @@ METHODS: dict[str, Make] = {
     "acclimate-from-source": _trained(carried_share=0),
     "acclimate-capacity-64": _ours(settings=Settings((64,), clusters=memory.Settings(capacity=64))),
 }
-CONTINUAL = ("frozen", "bn", "device", "acclimate", "eta", "tent", "roid", "cema", "caa")
+CONTINUAL = (
+    *("frozen", "bn", "device", "acclimate", "eta", "tent", "roid"),
+    *("cema", "cema-batch-statistics", "caa"),
+)
 PRACTICAL = (
     *("frozen", "device", "acclimate", "lame", "rdumb", "roid"),
     *("rotta-mcm", "petta-mcm", "resitta-mcm"),
