@@ -117,5 +117,5 @@ def test_hard_streams_end_no_worse_than_frozen(streams, gains):
 
 @pytest.mark.parametrize("shift", ["low_light", "haze", "infrared", "smeared_lens", "colour_cast"])
 def test_camera_shifts_are_helped(streams, gains, shift):
-    scored = shots(streams.private[:100], shift, 5, shift)
+    scored = shots(streams.private, shift, 5, shift)
     assert gains(shots(streams.public[:64], shift) + scored)[shift] > 0
