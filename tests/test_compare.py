@@ -92,7 +92,10 @@ def test_video_holds_each_photo_for_a_few_shaken_frames():
     assert 5 < len(segment.rows) / 200 < 7
     moved, still = segment.moved(frames, np.arange(50)), frames[segment.rows[:50]]
     assert np.mean((moved == still).all(axis=(1, 2, 3))) < 0.2
-    assert np.array_equal(moved.sum(axis=(1, 2)), still.sum(axis=(1, 2)))
+    for frame, photo, shake in zip(moved, still, segment.shakes, strict=False):
+        assert np.array_equal(frame[3:-3, 3:-3], np.roll(photo, shake, axis=(0, 1))[3:-3, 3:-3])
+    ramps = np.broadcast_to(np.arange(64, dtype=np.uint8)[:, None, None], frames.shape)
+    assert np.abs(np.diff(segment.moved(ramps, np.arange(50)).astype(int), axis=1)).max() == 1
 
 
 def test_descriptors_tell_unlike_domains_apart_and_not_like_ones(bundle_path, tmp_path):

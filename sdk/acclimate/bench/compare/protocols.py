@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from acclimate.bench.compare.datasets import Domain
 from acclimate.formats.arrays import Array, Pixels
@@ -30,7 +31,8 @@ class Segment(NamedTuple):
         if self.shakes is None:
             return batch
         pairs = zip(batch, self.shakes[part], strict=True)
-        return np.stack([np.roll(frame, shake, axis=(0, 1)) for frame, shake in pairs])
+        # Mirrored at the edge: wrapping round would draw a sharp seam across a blurred frame.
+        return np.stack([ndimage.shift(f, (*by, 0), order=0, mode="mirror") for f, by in pairs])
 
     @property
     def private(self) -> Array:
