@@ -10,7 +10,7 @@ from acclimate.device import conditions, statistics
 from acclimate.device.guard import Guard
 from acclimate.device.reservoir import CAPACITY, Reservoir
 from acclimate.formats.arrays import softmax
-from acclimate.formats.thumbnail import thumbnail
+from acclimate.formats.thumbnail import lingers, thumbnail
 from world import serve
 
 CLEAN = world.stream(300, seed=5)[0]
@@ -131,6 +131,23 @@ def test_a_model_that_no_longer_serves_is_freed_before_the_next_loads(
     names = [serve(device, frames)[1][-1] for frames in (FOG, NIGHT)]
     assert names == ["local-1", "local-2"]
     assert peak == 2  # the one that serves, and its replacement
+
+
+@pytest.mark.parametrize(
+    ("video", "distance", "frames", "opens"),
+    [(False, 8, 24, True), (True, 8, 48, False), (True, 8, 160, True), (True, 30, 24, True)],
+)
+def test_in_video_a_look_must_last_or_be_far_from_any_scene(bundle, video, distance, frames, opens):
+    bank, home = conditions.Bank(bundle.whiten, (), lambda: video), bundle.whiten.home
+    step = np.linalg.solve(bundle.whiten.matrix.T, np.eye(len(home))[0])
+    for look in [home] * 96 + [home + distance * step] * frames:
+        bank.route(look)
+    assert bool(bank.conditions) == opens
+
+
+def test_video_lingers_and_photos_do_not():
+    assert lingers(NIGHT[:4].repeat(6, axis=0))
+    assert not any(lingers(frames[:24]) for frames in (CLEAN, FOG, NIGHT))
 
 
 def test_slow_drift_is_followed(new_device):

@@ -22,7 +22,7 @@ from acclimate.formats import upload
 from acclimate.formats.arrays import Floats, Pixels
 from acclimate.formats.bundle import Bundle
 from acclimate.formats.descriptor import RADIUS, describe
-from acclimate.formats.thumbnail import thumbnail
+from acclimate.formats.thumbnail import lingers, thumbnail
 
 _MAX_COLLECTING = 2  # conditions whose frames are held, the most recent
 _RECENT_FRAMES = 24  # as many as it takes to notice a change
@@ -71,13 +71,13 @@ class Adapter:
         self._camera, self._file, self._new_selector = camera, conditions_file(camera), new_selector
         shelf = self._shelf = uplink.shelf
         saved = folder.read(self._file, lambda data: decode_conditions(data, bundle, shelf.key))
-        self.bank = Bank(bundle.whiten, saved or ())
+        self._recent: deque[_Seen] = deque(maxlen=_RECENT_FRAMES)
+        self.bank = Bank(bundle.whiten, saved or (), lambda: lingers(s.frame for s in self._recent))
         self.refits = self.fallbacks = 0
         self._models = Models(bundle, backend, self.bank, jobs)
         self._faults = FaultDetector()
         self._work: dict[Condition, _Work] = {}
         self._reservoirs: dict[Condition, Reservoir] = {}
-        self._recent: deque[_Seen] = deque(maxlen=_RECENT_FRAMES)
         self._changed, self._frames_since_save = False, _SAVE_INTERVAL_FRAMES
         self._watch()
         shelf.adopt(shelf.stored(shelf.missing()))

@@ -1,13 +1,13 @@
 """The bank of conditions that a camera has met, and which of them each frame belongs to."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from acclimate.formats.arrays import Floats
-from acclimate.formats.descriptor import RADIUS, Whitening
+from acclimate.formats.descriptor import RADIUS, SCENE_RADIUS, Whitening
 
 HOME = "home"
 MAX_CONDITIONS = 32
@@ -23,7 +23,7 @@ _LONG_STAY_FRAMES = 32
 # that frame counts for at most this against it. Home is exempt.
 _MAX_LEAD = 3.0
 _WINDOWS = (24, 96)  # the short one finds a large change fast, the long one a small change
-_MIN_MEMBERS = 10
+_MIN_MEMBERS, _MIN_LINGERING_MEMBERS = 10, 80
 _SETTLED_FRAMES = 96  # after these the centre stays put, so that it cannot creep with a drift
 _NEAR_HOME, _SETTLED_NEAR_HOME_FRAMES = 5.0, 384
 _MIN_SPREAD = 25.0
@@ -54,8 +54,14 @@ class Condition:
 
 
 class Bank:
-    def __init__(self, whiten: Whitening, conditions: Iterable[Condition] = ()) -> None:
-        self._whiten = whiten
+    def __init__(
+        self,
+        whiten: Whitening,
+        conditions: Iterable[Condition] = (),
+        lingering: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`lingering` tells whether the last frames are video, and so show only a few pictures."""
+        self._whiten, self._lingering = whiten, lingering
         self.home = Condition(0, whiten.home, spread=np.inf, frames=_SETTLED_FRAMES)
         self.conditions = list(conditions)
         """All but home, the least recently visited first."""
@@ -155,6 +161,10 @@ class Bank:
         points = np.array([point for point, _, _ in recent])
         members = np.array([condition is self._current for _, _, condition in recent])
         if not self._is_novel(points[members]):
+            return
+        # A moment of video is a picture or two, whose own look may be all that is new.
+        brief = members.sum() < _MIN_LINGERING_MEMBERS
+        if brief and not self._is_novel(points[members], SCENE_RADIUS) and self._lingering():
             return
         # The window may straddle the change, or interleave two conditions. Two k-means steps
         # against the known centres leave only the frames that have the new look.

@@ -1,5 +1,8 @@
 """Tiny grey copies of frames, by which device and trainer tell repeated content from new."""
 
+from collections.abc import Iterable
+from itertools import pairwise
+
 import cv2
 import numpy as np
 
@@ -32,6 +35,12 @@ def is_duplicate(one: Floats, others: Floats) -> bool:
     # The mean over all cells is a cheap lower bound, and rules out nearly every frame.
     close = others[np.abs(others - one).mean(axis=1) < DUPLICATE]
     return bool(len(close)) and bool(differences(one, close).min() < DUPLICATE)
+
+
+def lingers(frames: Iterable[Pixels]) -> bool:
+    """Whether over a quarter of the frames resemble the one before, as in video."""
+    alike = [differences(*pair)[0] < SIMILAR for pair in pairwise(map(thumbnail, frames))]
+    return 4 * sum(alike) > len(alike)
 
 
 def one_scene(thumbnails: Floats) -> float:
