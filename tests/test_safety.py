@@ -99,8 +99,9 @@ def test_one_scene_is_neither_fitted_nor_uploaded(new_device, cloud):
 
 @pytest.mark.parametrize("period", [1, 10, 100])
 def test_clean_frames_are_never_served_by_the_condition_they_alternate_with(new_device, period):
-    foggy = np.arange(300) // period % 2 == 1
-    _, names = serve(new_device(), np.where(foggy[:, None, None, None], FOG, CLEAN))
+    # Fog comes at least twice, since a refit on under 40 frames may decline to change anything.
+    foggy, rows = np.arange(400) // period % 2 == 1, np.arange(400) % len(FOG)
+    _, names = serve(new_device(), np.where(foggy[:, None, None, None], FOG[rows], CLEAN[rows]))
     names = np.array(names)
     assert set(names[~foggy]) == {"home"}
     assert set(names[foggy][-50:]) == {"local-1"}
