@@ -71,8 +71,9 @@ class Adapter:
         self._camera, self._file, self._new_selector = camera, conditions_file(camera), new_selector
         shelf = self._shelf = uplink.shelf
         saved = folder.read(self._file, lambda data: decode_conditions(data, bundle, shelf.key))
-        self._recent: deque[_Seen] = deque(maxlen=_RECENT_FRAMES)
-        self.bank = Bank(bundle.whiten, saved or (), lambda: lingers(s.frame for s in self._recent))
+        # The bank must not refer to `self`, or a closed camera's models would await the collector.
+        recent = self._recent = deque[_Seen](maxlen=_RECENT_FRAMES)
+        self.bank = Bank(bundle.whiten, saved or (), lambda: lingers(seen.frame for seen in recent))
         self.refits = self.fallbacks = 0
         self._models = Models(bundle, backend, self.bank, jobs)
         self._faults = FaultDetector()
